@@ -1,0 +1,29 @@
+ACLOCAL_AMFLAGS = -I m4
+
+AM_CPPFLAGS = -D_GNU_SOURCE -DHASH_NONFATAL_OOM=1 -I$(srcdir)/include -I$(srcdir)/prov/ucm/src \
+	$(FABRIC_CFLAGS) $(VERBS_CFLAGS)
+AM_CFLAGS = $(UCM_CFLAGS)
+
+# The fragments below append to these.
+bin_PROGRAMS =
+noinst_PROGRAMS =
+check_PROGRAMS =
+EXTRA_PROGRAMS =
+noinst_LTLIBRARIES =
+check_LTLIBRARIES =
+TESTS =
+CLEANFILES =
+EXTRA_DIST = LICENSE
+
+rdmaincludedir = $(includedir)/rdma
+rdmainclude_HEADERS = include/rdma/fi_ext_ucm.h
+
+include prov/ucm/src/cm/Makefile.include
+include prov/ucm/src/Makefile.include
+include prov/ucm/test/Makefile.include
+include prov/ucm/tools/Makefile.include
+include fabtests-ucm/Makefile.include
+include fabtests-ucm/bench/Makefile.include
+include fabtests-ucm/faults/Makefile.include
+include fabtests-ucm/mpi/Makefile.include
+include contrib/Makefile.include

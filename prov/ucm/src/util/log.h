@@ -1,0 +1,41 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/* Logging through fi_log(). Bytes that are not printable are escaped, so a message is one line. */
+#ifndef UCM_LOG_H
+#define UCM_LOG_H
+
+#include <stdatomic.h>
+#include <stdint.h>
+
+#include <rdma/fabric.h>
+#include <rdma/providers/fi_log.h>
+#include <rdma/providers/fi_prov.h>
+
+/* Each place that logs has one of these, so that a flood of one message hides no other. */
+struct ucm_log_site {
+	_Atomic uint64_t second;
+	atomic_uint lines;
+};
+
+/* Names the provider to log as. Until then nothing is logged. */
+void ucm_log_init(const struct fi_provider *provider);
+
+void ucm_log_write(struct ucm_log_site *site, enum fi_log_level level, const char *func, int line,
+                   const char *format, ...) __attribute__((format(printf, 5, 6)));
+
+#define ucm_log(level, ...)                                                       \
+	do {                                                                      \
+		static struct ucm_log_site log_site;                              \
+		ucm_log_write(&log_site, level, __func__, __LINE__, __VA_ARGS__); \
+	} while (0)
+
+#define ucm_warn(...) ucm_log(FI_LOG_WARN, __VA_ARGS__)
+#define ucm_info(...) ucm_log(FI_LOG_INFO, __VA_ARGS__)
+
+/* Logs why a call fails and yields @err, for use in a return statement. */
+#define ucm_fail(err, ...)             \
+	__extension__({                \
+		ucm_warn(__VA_ARGS__); \
+		(err);                 \
+	})
+
+#endif

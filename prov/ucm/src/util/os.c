@@ -1,0 +1,120 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+#include "util/os.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <signal.h>
+#include <sys/eventfd.h>
+#include <sys/random.h>
+#include <time.h>
+
+static struct timespec to_timespec(uint64_t time)
+{
+	return (struct timespec){ .tv_sec = (time_t)(time / UCM_SECOND),
+		                  .tv_nsec = (long)(time % UCM_SECOND) * 1000 };
+}
+
+uint64_t ucm_now(void)
+{
+	struct timespec now;
+
+	clock_gettime(CLOCK_MONOTONIC, &now);
+	return (uint64_t)now.tv_sec * UCM_SECOND + (uint64_t)now.tv_nsec / 1000;
+}
+
+uint64_t ucm_deadline(int timeout)
+{
+	return timeout < 0 ? UCM_NEVER : ucm_now() + (uint64_t)timeout * UCM_MSEC;
+}
+
+void ucm_sleep(uint64_t duration)
+{
+	const struct timespec span = to_timespec(duration);
+
+	nanosleep(&span, NULL);
+}
+
+int ucm_poll(struct pollfd *fds, size_t count, uint64_t deadline)
+{
+	struct timespec left;
+	int ready;
+
+	if (deadline != UCM_NEVER) {
+		const uint64_t now = ucm_now();
+
+		left = to_timespec(deadline > now ? deadline - now : 0);
+	}
+	ready = ppoll(fds, count, deadline == UCM_NEVER ? NULL : &left, NULL);
+	return ready < 0 ? -errno : ready;
+}
+
+int ucm_thread_start(pthread_t *thread, const char *name, void *(*run)(void *), void *arg)
+{
+	sigset_t all, saved;
+	int err;
+
+	sigfillset(&all);
+	pthread_sigmask(SIG_SETMASK, &all, &saved);
+	err = pthread_create(thread, NULL, run, arg);
+	pthread_sigmask(SIG_SETMASK, &saved, NULL);
+	if (!err)
+		pthread_setname_np(*thread, name);
+	return -err;
+}
+
+void ucm_cond_init(pthread_cond_t *cond)
+{
+	pthread_condattr_t attr;
+
+	pthread_condattr_init(&attr);
+	pthread_condattr_setclock(&attr, CLOCK_MONOTONIC);
+	pthread_cond_init(cond, &attr);
+	pthread_condattr_destroy(&attr);
+}
+
+bool ucm_cond_wait(pthread_cond_t *cond, pthread_mutex_t *lock, uint64_t deadline)
+{
+	const struct timespec until = to_timespec(deadline);
+
+	if (deadline == UCM_NEVER)
+		return !pthread_cond_wait(cond, lock);
+	return pthread_cond_timedwait(cond, lock, &until) != ETIMEDOUT;
+}
+
+int ucm_signal_open(void)
+{
+	const int fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
+
+	return fd < 0 ? -errno : fd;
+}
+
+void ucm_signal_raise(int fd)
+{
+	eventfd_write(fd, 1);
+}
+
+void ucm_signal_clear(int fd)
+{
+	eventfd_t count;
+
+	eventfd_read(fd, &count);
+}
+
+int ucm_set_nonblocking(int fd)
+{
+	const int flags = fcntl(fd, F_GETFL);
+
+	return flags < 0 || fcntl(fd, F_SETFL, flags | O_NONBLOCK) ? -errno : 0;
+}
+
+int ucm_random(void *buf, size_t len)
+{
+	ssize_t got;
+
+	do {
+		got = getrandom(buf, len, 0);
+	} while (got < 0 && errno == EINTR);
+	if (got < 0)
+		return -errno;
+	return (size_t)got == len ? 0 : -EIO;
+}

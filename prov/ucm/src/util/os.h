@@ -1,0 +1,40 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/* The clock, threads and wake-up descriptors, used as a guest in another's process must. */
+#ifndef UCM_OS_H
+#define UCM_OS_H
+
+#include <poll.h>
+#include <pthread.h>
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+/* Times are microseconds on the monotonic clock. */
+#define UCM_MSEC UINT64_C(1000)
+#define UCM_SECOND UINT64_C(1000000)
+#define UCM_NEVER UINT64_MAX
+
+uint64_t ucm_now(void);
+/* The end of a libfabric timeout in milliseconds, of which a negative one never ends. */
+uint64_t ucm_deadline(int timeout);
+void ucm_sleep(uint64_t duration);
+/* poll(2) until @deadline. Returns the number of ready descriptors or a negative errno. */
+int ucm_poll(struct pollfd *fds, size_t count, uint64_t deadline);
+
+/* Starts a thread that blocks every signal. Returns 0 or a negative errno. */
+int ucm_thread_start(pthread_t *thread, const char *name, void *(*run)(void *), void *arg);
+
+/* A condition variable for ucm_cond_wait(), which returns false once @deadline has passed. */
+void ucm_cond_init(pthread_cond_t *cond);
+bool ucm_cond_wait(pthread_cond_t *cond, pthread_mutex_t *lock, uint64_t deadline);
+
+/* A descriptor that is readable from raise to clear. Open returns it or a negative errno. */
+int ucm_signal_open(void);
+void ucm_signal_raise(int fd);
+void ucm_signal_clear(int fd);
+
+/* These return 0 or a negative errno. */
+int ucm_set_nonblocking(int fd);
+int ucm_random(void *buf, size_t len);
+
+#endif
