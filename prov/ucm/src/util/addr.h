@@ -10,6 +10,8 @@
 
 #define UCM_ADDR_TEXT_MAX 96
 #define UCM_PKEY_MEMBER 0x8000U
+#define UCM_QPN_MAX 0xffffffU
+#define UCM_SL_MAX 15U
 
 /*
  * A decoded name, in host order and without padding, so that it can be hashed and compared.
@@ -40,6 +42,8 @@ static inline bool ucm_addr_is_native(const struct ucm_addr *addr)
 bool ucm_gid_is_zero(const uint8_t gid[16]);
 bool ucm_gid_is_ipv4(const uint8_t gid[16]);
 bool ucm_gid_is_link_local(const uint8_t gid[16]);
+/* Maps the four bytes at @ipv4, which are in network order. */
+void ucm_gid_from_ipv4(const void *ipv4, uint8_t gid[16]);
 /* A plain 0.0.0.0 or ::. */
 bool ucm_addr_is_any(const struct ucm_addr *addr);
 
