@@ -1,0 +1,240 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+#include "runner.h"
+
+#include <fcntl.h>
+#include <fnmatch.h>
+#include <poll.h>
+#include <signal.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <sys/prctl.h>
+#include <sys/syscall.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include <rdma/fabric.h>
+
+#include "output.h"
+
+#define DEFAULT_DEADLINE 120
+#define MAX_RUNS 512
+#define MAX_LINES_SHOWN 150
+
+/* One test in one placement. */
+struct run {
+	const struct test *test;
+	bool two;
+	char name[128];
+};
+
+static const struct adapter adapters[] = {
+	{ "rxe0", "192.0.2.1", "dum0" },
+	{ "rxeA", "198.51.100.1", "vA" },
+	{ "rxeB", "198.51.100.2", "vB" },
+};
+
+const struct adapter *client_adapter = &adapters[0], *server_adapter = &adapters[0];
+
+static struct test *tests, **last_test = &tests;
+static struct run runs[MAX_RUNS];
+static size_t run_count;
+
+#if SANITIZED
+/* NOLINTBEGIN(bugprone-reserved-identifier,cert-dcl37-c,cert-dcl51-cpp) */
+const char *__tsan_default_options(void);
+const char *__tsan_default_options(void)
+{
+	return "atexit_sleep_ms=0";
+}
+/* NOLINTEND(bugprone-reserved-identifier,cert-dcl37-c,cert-dcl51-cpp) */
+#endif
+
+void test_register(struct test *test)
+{
+	*last_test = test;
+	last_test = &test->next;
+}
+
+static void plan_run(const struct test *test, bool two, char *const *patterns)
+{
+	struct run run = { .test = test, .two = two };
+	bool chosen = !*patterns;
+
+	(void)snprintf(run.name, sizeof(run.name), "%s%s", test->name, two ? "/two" : "");
+	for (; *patterns && !chosen; patterns++)
+		chosen = strstr(run.name, *patterns) || !fnmatch(*patterns, run.name, 0);
+	if (!chosen)
+		return;
+	CHECK(run_count < MAX_RUNS);
+	runs[run_count++] = run;
+}
+
+static void plan(char *const *patterns)
+{
+	for (const struct test *test = tests; test; test = test->next) {
+		if (test->on != TWO)
+			plan_run(test, false, patterns);
+		if (test->on != ONE)
+			plan_run(test, true, patterns);
+	}
+}
+
+/* Returns whether the loader or libfabric would already have read one of the variables. */
+static bool set_environment(const char *words)
+{
+	char *copy = strdup(words ? words : ""), *rest = NULL;
+	bool too_late = false;
+
+	CHECK(copy);
+	for (char *word = strtok_r(copy, " ", &rest); word; word = strtok_r(NULL, " ", &rest)) {
+		char *value = strchr(word, '=');
+
+		CHECK(value);
+		*value++ = '\0';
+		OK(setenv(word, value, 1));
+		too_late |= strncmp(word, "FI_UCM_", strlen("FI_UCM_")) != 0;
+	}
+	free(copy);
+	return too_late;
+}
+
+static _Noreturn void run_body(const struct run *run)
+{
+	if (run->two) {
+		client_adapter = &adapters[1];
+		server_adapter = &adapters[2];
+	}
+	test_pid = getpid();
+	run->test->run();
+	exit(EXIT_SUCCESS);
+}
+
+static _Noreturn void run_child(const struct run *run, int output)
+{
+	OK(setpgid(0, 0));
+	OK(prctl(PR_SET_PDEATHSIG, SIGKILL));
+	CHECK(dup2(output, STDOUT_FILENO) >= 0 && dup2(output, STDERR_FILENO) >= 0);
+	if (set_environment(run->test->env) || run->test->fresh) {
+		execl("/proc/self/exe", "test", "--in-process", run->name, (char *)NULL);
+		FAIL("exec: %m");
+	}
+	run_body(run);
+}
+
+/* Returns the exit status, or -1 after writing to @output why there is none. */
+static int supervise(pid_t pid, unsigned int seconds, int output)
+{
+	struct pollfd end = { .fd = (int)syscall(SYS_pidfd_open, pid, 0), .events = POLLIN };
+	bool late;
+	int status;
+
+	CHECK(end.fd >= 0);
+	late = poll(&end, 1, (int)seconds * 1000) == 0;
+	close(end.fd);
+	kill(-pid, SIGKILL);
+	CHECK_EQ(waitpid(pid, &status, 0), pid);
+	/* The next test must not see the QPs and ports of this one's peers. */
+	while (waitpid(-pid, NULL, 0) > 0)
+		;
+
+	if (WIFEXITED(status))
+		return WEXITSTATUS(status);
+	if (late)
+		(void)dprintf(output, "still running after %u s\n", seconds);
+	else
+		(void)dprintf(output, "killed: %s\n", strsignal(WTERMSIG(status)));
+	return -1;
+}
+
+static void show_output(int output)
+{
+	FILE *file = output_open(output);
+	char line[4096];
+	size_t total = 0;
+
+	while (fgets(line, sizeof(line), file))
+		total++;
+	CHECK_EQ(fseek(file, 0, SEEK_SET), 0);
+	for (size_t i = 0; fgets(line, sizeof(line), file); i++) {
+		if (i < MAX_LINES_SHOWN / 2 || i + MAX_LINES_SHOWN / 2 >= total)
+			printf("# %.*s\n", (int)strcspn(line, "\n"), line);
+	}
+	OK(fclose(file));
+}
+
+static bool run_and_report(const struct run *run, size_t number)
+{
+	const struct test *test = run->test;
+	const int output = memfd_create("output", MFD_CLOEXEC);
+	const uint64_t start = now_ms();
+	bool passed;
+	int status;
+	pid_t pid;
+
+	CHECK(output >= 0);
+	OK(fcntl(output, F_SETFL, O_APPEND));
+	pid = fork();
+	CHECK(pid >= 0);
+	if (!pid)
+		run_child(run, output);
+	status = supervise(pid, test->deadline ? test->deadline : DEFAULT_DEADLINE, output);
+	if (test->restore)
+		test->restore();
+
+	passed = status == EXIT_SUCCESS || status == EXIT_SKIP;
+	printf("%s %zu - %s # %s%.2f s\n", passed ? "ok" : "not ok", number, run->name,
+	       status == EXIT_SKIP ? "SKIP " : "", (double)(now_ms() - start) / 1000);
+	if (status != EXIT_SUCCESS || getenv("TEST_VERBOSE"))
+		show_output(output);
+	close(output);
+	return passed;
+}
+
+/* libfabric is slow to start, so it starts once, here. The provider reads its settings later. */
+static void start_libfabric(void)
+{
+	struct fi_param *params;
+	int count;
+
+	OK(setenv("FI_PROVIDER", "ucm", 0));
+	OK(setenv("FI_LOG_LEVEL", "warn", 0));
+	OK(setenv("FI_LOG_PROV", "ucm", 0));
+	OK(fi_getparams(&params, &count));
+	fi_freeparams(params);
+}
+
+/* For a new program image, and for a debugger. */
+static _Noreturn void run_in_process(char *const *name)
+{
+	plan(name);
+	for (size_t i = 0; i < run_count; i++) {
+		if (strcmp(runs[i].name, *name) == 0)
+			run_body(&runs[i]);
+	}
+	FAIL("no test is named %s", *name);
+}
+
+int main(int argc, char **argv)
+{
+	const bool list = argc > 1 && strcmp(argv[1], "--list") == 0;
+	size_t failures = 0;
+
+	OK(setvbuf(stdout, NULL, _IOLBF, 0));
+	if (argc == 3 && strcmp(argv[1], "--in-process") == 0)
+		run_in_process(&argv[2]);
+	plan(&argv[list ? 2 : 1]);
+	if (list) {
+		for (size_t i = 0; i < run_count; i++)
+			puts(runs[i].name);
+		return EXIT_SUCCESS;
+	}
+
+	OK(prctl(PR_SET_CHILD_SUBREAPER, 1));
+	if (run_count)
+		start_libfabric();
+	printf("1..%zu%s\n", run_count, run_count ? "" : " # SKIP no test matches");
+	for (size_t i = 0; i < run_count; i++)
+		failures += !run_and_report(&runs[i], i + 1);
+	return failures ? EXIT_FAILURE : EXIT_SUCCESS;
+}
