@@ -1,0 +1,28 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/* The answers that the resolver has had. When it is full the one unused for longest goes. */
+#ifndef UCM_RESOLVER_CACHE_H
+#define UCM_RESOLVER_CACHE_H
+
+#include <sys/queue.h>
+
+#include "util/addr.h"
+
+#define UCM_NAME_CACHE_MAX 65536U
+
+struct ucm_cached_name;
+
+struct ucm_name_cache {
+	struct ucm_cached_name *by_plain;
+	TAILQ_HEAD(, ucm_cached_name) by_use;
+};
+
+void ucm_name_cache_init(struct ucm_name_cache *cache);
+void ucm_name_cache_clear(struct ucm_name_cache *cache);
+bool ucm_name_cache_get(struct ucm_name_cache *cache, const struct ucm_addr *plain,
+                        struct ucm_addr *native);
+/* @plain is not in the cache. Without memory it stays so. */
+void ucm_name_cache_put(struct ucm_name_cache *cache, const struct ucm_addr *plain,
+                        const struct ucm_addr *native);
+void ucm_name_cache_drop(struct ucm_name_cache *cache, const struct ucm_addr *plain);
+
+#endif
