@@ -10,7 +10,6 @@
 #include "util/parse.h"
 
 #define SCHEME "ucm://"
-#define DEFAULT_PKEY 0xffffU
 #define IPV4_OFFSET 12
 
 enum field {
@@ -82,6 +81,32 @@ static void fold(const struct ucm_addr *addr, uint8_t gid[16])
 	mix ^= mix >> 31;
 	for (unsigned int i = 0; i < 8; i++)
 		gid[i] ^= (uint8_t)(mix >> (56 - 8 * i));
+}
+
+static uint64_t undo_xorshift(uint64_t value, unsigned int shift)
+{
+	return value ^ value >> shift ^ value >> 2 * shift;
+}
+
+bool ucm_addr_recover(const uint8_t prefix[8], struct ucm_addr *addr)
+{
+	uint64_t mix = 0;
+
+	for (unsigned int i = 0; i < 8; i++)
+		mix = mix << 8 | (uint8_t)(addr->gid[i] ^ prefix[i]);
+	/* The steps of fold() backwards, with the inverses of its factors. */
+	mix = undo_xorshift(mix, 31) * UINT64_C(0x319642b2d24d8ec3);
+	mix = undo_xorshift(mix, 27) * UINT64_C(0x96de1b173f119089);
+	mix = undo_xorshift(mix, 30);
+	if (mix >> 40 || !(mix & UCM_QPN_MAX))
+		return false;
+
+	memcpy(addr->gid, prefix, 8);
+	addr->scope = 0;
+	addr->qpn = mix & UCM_QPN_MAX;
+	addr->lid = (uint16_t)(mix >> 24);
+	addr->pkey = UCM_PKEY_DEFAULT;
+	return true;
 }
 
 static int decode_in6(const struct sockaddr_in6 *in6, struct ucm_addr *addr)
@@ -201,7 +226,7 @@ static const char *parse_fields(const char *text, uint64_t fields[FIELDS])
 
 int ucm_addr_parse(const char *text, struct ucm_addr *addr, const char **why)
 {
-	uint64_t fields[FIELDS] = { [FIELD_PKEY] = DEFAULT_PKEY };
+	uint64_t fields[FIELDS] = { [FIELD_PKEY] = UCM_PKEY_DEFAULT };
 	struct ucm_addr name = { 0 };
 	const char *complaint = "it must start with " SCHEME;
 
@@ -248,7 +273,7 @@ static void format_native(const struct ucm_addr *addr, char text[UCM_ADDR_TEXT_M
 
 	if (addr->sl)
 		(void)snprintf(tail, sizeof(tail), "/%u/0x%x/%u", addr->lid, addr->pkey, addr->sl);
-	else if (addr->pkey != DEFAULT_PKEY)
+	else if (addr->pkey != UCM_PKEY_DEFAULT)
 		(void)snprintf(tail, sizeof(tail), "/%u/0x%x", addr->lid, addr->pkey);
 	else if (addr->lid)
 		(void)snprintf(tail, sizeof(tail), "/%u", addr->lid);

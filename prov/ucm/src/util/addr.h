@@ -10,6 +10,7 @@
 
 #define UCM_ADDR_TEXT_MAX 96
 #define UCM_PKEY_MEMBER 0x8000U
+#define UCM_PKEY_DEFAULT 0xffffU
 #define UCM_QPN_MAX 0xffffffU
 #define UCM_SL_MAX 15U
 
@@ -54,6 +55,12 @@ bool ucm_addr_is_any(const struct ucm_addr *addr);
 int ucm_addr_decode(const void *sockaddr, size_t len, struct ucm_addr *addr);
 /* Returns the length. Only a plain IPv4 name with @short_form becomes a sockaddr_in. */
 size_t ucm_addr_encode(const struct ucm_addr *addr, bool short_form, union ucm_sockaddr *out);
+/*
+ * libfabric prints only the IP address and port of a native name. Given those as a plain *@addr
+ * and a guess at the first half of the GID, this finds the LID and QP number, and assumes the
+ * default P_Key and SL. A wrong guess gives false, except once in 2^24.
+ */
+bool ucm_addr_recover(const uint8_t prefix[8], struct ucm_addr *addr);
 
 /* Whether @text starts with "ucm://", in any case and after any blanks. */
 bool ucm_addr_is_text(const char *text);

@@ -27,8 +27,7 @@ static unsigned int site_charge(struct ucm_log_site *site)
 	return atomic_fetch_add(&site->lines, 1) + 1;
 }
 
-/* @out has room for four bytes for each of @in. */
-static void escape(const char *in, char *out)
+void ucm_escape(const char *in, char *out)
 {
 	static const char hex[] = "0123456789abcdef";
 
@@ -64,7 +63,7 @@ void ucm_log_write(struct ucm_log_site *site, enum fi_log_level level, const cha
 	va_start(args, format);
 	(void)vsnprintf(raw, sizeof(raw), format, args);
 	va_end(args);
-	escape(raw, text);
+	ucm_escape(raw, text);
 	fi_log(log_provider, level, FI_LOG_CORE, func, line, "%s%s\n", text,
 	       lines == LINES_PER_SECOND ? " (no more of these for a second)" : "");
 	errno = saved_errno;

@@ -19,6 +19,9 @@ struct ucm_log_site {
 /* Names the provider to log as. Until then nothing is logged. */
 void ucm_log_init(const struct fi_provider *provider);
 
+/* Turns all but printable ASCII into \xNN. @out has room for four bytes for each of @in. */
+void ucm_escape(const char *in, char *out);
+
 void ucm_log_write(struct ucm_log_site *site, enum fi_log_level level, const char *func, int line,
                    const char *format, ...) __attribute__((format(printf, 5, 6)));
 
