@@ -1,0 +1,127 @@
+# SPDX-License-Identifier: BSD-2-Clause
+"""What is measured, against what, and the targets."""
+
+from dataclasses import dataclass, replace
+from typing import Optional
+
+from rig import Run
+
+WARM_POOL = 1024
+PLOT_COUNTS = (100, 300, 1000, 3000, 10000)
+# The time that verbs takes grows faster than the count.
+MOST_FOR_VERBS = 3000
+
+
+@dataclass(frozen=True)
+class Line:
+    """One figure of `run`, beside the same figure of `against`."""
+
+    title: str
+    figure: str
+    run: Run
+    against: Optional[Run] = None
+    # Targets: how many times better than `against`, and how large the figure may be.
+    gain: Optional[float] = None
+    limit: Optional[float] = None
+    # A target for figure / against, which is then the ratio shown.
+    growth: Optional[float] = None
+
+
+@dataclass(frozen=True)
+class Row:
+    """Lines whose runs take turns."""
+
+    about: str
+    lines: list
+    rounds: int = 3
+
+
+def versus(title, figure, run, **target):
+    return Line(title, figure, run, replace(run, provider="verbs"), **target)
+
+
+def ceiling(figure, run):
+    return versus("  ceiling: bare libibverbs", figure, replace(run, provider="bare"))
+
+
+def one_at_a_time(run, gain):
+    return [versus("median", "median_us", run, gain=gain),
+            ceiling("median_us", run),
+            versus("99th percentile", "p99_us", run)]
+
+
+def at_once(run, gain):
+    return [versus("connect, each", "connect_us", run, gain=gain),
+            ceiling("connect_us", run),
+            versus("teardown, each", "teardown_us", run, gain=1)]
+
+
+def data_path(flags):
+    return [versus("64 B latency", "median_us", Run("ucm", f"latency {flags}", 5000), gain=1),
+            versus("64 B message rate", "messages_per_s", Run("ucm", f"stream {flags}", 20000),
+                   gain=1),
+            bandwidth("1 MiB bandwidth", flags)]
+
+
+def bandwidth(title, flags):
+    return versus(title, "mb_per_s", Run("ucm", f"stream -S 1048576 {flags}", 64), gain=1)
+
+
+def storm(count=1000, provider="ucm"):
+    return Run(provider, "storm", count)
+
+
+def warm(run):
+    return replace(run, arguments=f"{run.arguments} -w", pool=WARM_POOL)
+
+
+def curve(provider):
+    return [Line(f"{provider}, {count:,}", "connect_us", storm(count, provider))
+            for count in PLOT_COUNTS if provider != "verbs" or count <= MOST_FOR_VERBS]
+
+
+SERIAL = Run("ucm", "connect", 200)
+COUNTED = Run("ucm", "storm -c", 1000, method="syscalls")
+CALLS = Run("ucm", "storm", 200, method="verbs_calls")
+LOSSY = Run("ucm", "connect -k", 500, method="lossy")
+MPI = Run("ucm", "", 16, method="mpi")
+
+ROWS = {
+    "connect": Row("connect one at a time", one_at_a_time(SERIAL, 2.5)),
+    "storm": Row("1,000 at once", at_once(storm(), 3)),
+    "warm-connect": Row("connect one at a time, warm pool", one_at_a_time(warm(SERIAL), 5)),
+    "warm-storm": Row("1,000 at once, warm pool", at_once(warm(storm()), 5)),
+    "udapl": Row("1,000 at once, against uDAPL's dtestcm", [
+        Line("connect, each", "connect_us", storm(), Run("udapl", "", 1000, method="udapl")),
+    ], rounds=1),
+    "scale": Row("10,000 at once, against 1,000", [
+        Line("connect, each", "connect_us", storm(10000), storm(), growth=1.3),
+    ]),
+    "syscalls": Row("system calls per connection, both sides, with teardown", [
+        versus("cold", "syscalls", COUNTED, limit=32),
+        versus("warm pool", "syscalls", warm(COUNTED), limit=16),
+    ], rounds=1),
+    "calls": Row("verbs control calls per connection, both sides, with teardown", [
+        versus("cold", "calls", CALLS),
+        versus("warm pool", "calls", warm(CALLS)),
+    ], rounds=1),
+    "idle": Row("10,000 idle connections to one peer", [
+        Line("wake-ups of the busier side", "wakeups_per_s", Run("ucm", "idle -k", 10000), limit=1),
+    ], rounds=1),
+    "loss": Row("connect one at a time, 5% loss each way", [
+        # Each loss costs verbs seconds, so it makes fewer connections.
+        Line("99th percentile", "p99_us", LOSSY, replace(LOSSY, provider="verbs", count=40),
+             limit=250e3),
+    ], rounds=1),
+    "msg": Row("data on a connected endpoint", data_path("")),
+    "rxm": Row("data through rxm", data_path("-r") + [bandwidth("1 MiB, rxm registers", "-u")]),
+    "first": Row("first message through rxm", [
+        versus("round trip", "median_us", Run("ucm", "first", 5)),
+    ], rounds=1),
+    "mpi": Row("16-rank MPI all-to-all", [
+        versus("first round", "first_us", MPI, gain=1),
+        versus("second round", "second_us", MPI),
+    ], rounds=1),
+    "plot": Row("time per connection against the number made at once",
+                curve("ucm") + curve("verbs") + curve("bare"), rounds=1),
+}
