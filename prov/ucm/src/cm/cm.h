@@ -10,6 +10,8 @@
  * A connection is named by a non-zero id and belongs to an owner, which is the host's pointer.
  * The id is valid until the closed action, ucm_cm_close() or ucm_cm_reject(). After that the
  * owner hears only the released action, exactly once, and calls with the id give -ENOENT.
+ * Any call may run actions before it returns: an owner whose QP never got qp_connect is released
+ * inside the call that ends it. A call that does not suit the connection's state gives -EINVAL.
  */
 #ifndef UCM_CM_H
 #define UCM_CM_H
@@ -187,6 +189,10 @@ struct ucm_cm_config {
 	uint32_t wait_time;
 	/* Milliseconds to notice a dead peer, 0 for never. A probe fails within a quarter of it. */
 	uint32_t keepalive;
+	/* Limits, 0 for the defaults in docs/protocol.md: records in all, and those of released
+	 * ids. */
+	uint32_t max_records;
+	uint32_t max_lingering;
 	uint64_t *counters; /* UCM_CM_COUNTERS of them, the host's; see cm/counters.h */
 };
 
@@ -230,7 +236,11 @@ void ucm_cm_listen(struct ucm_cm_listener *listener, uint32_t backlog);
 /* Undecided requests live on, for the host to accept or close. */
 void ucm_cm_unbind(struct ucm_cm *cm, struct ucm_cm_listener *listener);
 
-/* Sets *@local_port to the low 16 bits of the port in use, which are never 0. */
+/*
+ * Sets *@local_port to the low 16 bits of the port in use, which are never 0. Gives -ENOSPC at
+ * the limit of records, -EADDRNOTAVAIL if the peer is uDAPL and no 16-bit port is free, and
+ * -ESHUTDOWN after ucm_cm_close_all(). A UD handshake gets no qp_connect.
+ */
 int ucm_cm_connect(struct ucm_cm *cm, const struct ucm_cm_dial *dial,
                    const struct ucm_cm_offer *offer, void *owner, uint64_t now, uint32_t *id,
                    uint16_t *local_port);
@@ -244,6 +254,7 @@ void ucm_cm_close_all(struct ucm_cm *cm, uint64_t now);
 /* How many closed connections have a peer that has not yet confirmed it. Constant time. */
 size_t ucm_cm_closing(const struct ucm_cm *cm);
 
+/* A failure, told by either of these two, brings the closed action at once. */
 int ucm_cm_qp_ready(struct ucm_cm *cm, uint32_t id, int err, uint64_t now);
 int ucm_cm_qp_failed(struct ucm_cm *cm, uint32_t id, uint64_t now);
 /* Data arrived, which stands for a lost RTU. */

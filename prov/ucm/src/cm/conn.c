@@ -1,0 +1,321 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+#include "cm/conn.h"
+
+#include <errno.h>
+#include <stdlib.h>
+
+#include "cm/listener.h"
+#include "cm/pace.h"
+#include "cm/peer.h"
+#include "cm/send.h"
+#include "cm/watch.h"
+
+/* A slot has 1024 generations, so at this pace an id cannot recur within four minutes. */
+#define LINGER_MIN (250 * UCM_MS)
+#define UDAPL_LINGER (60 * UCM_SECOND)
+/* A peer's word cannot hold a QP for more than some 4 s. */
+#define PEER_ACK_DELAY_MAX 20
+#define RELEASE_GRAIN (1U << 16)
+#define LINGER_GRAIN (1U << 18)
+#define UDAPL_PSN 1
+
+int ucm_conn_create(struct ucm_cm *cm, struct ucm_peer *peer, struct ucm_conn **conn)
+{
+	struct ucm_handshake *hs;
+	struct ucm_conn *made;
+
+	if (cm->records == cm->config.max_records && !cm->lingering_count)
+		return -ENOSPC;
+	hs = calloc(1, sizeof(*hs));
+	if (!hs)
+		return -ENOMEM;
+	ucm_peer_hold(cm, peer);
+	if (cm->records == cm->config.max_records) {
+		UCM_CM_COUNT(cm, records_cut_short);
+		ucm_conn_free(cm, TAILQ_FIRST(&cm->lingering));
+	}
+	made = ucm_index_get(&cm->index);
+	if (!made) {
+		ucm_peer_put(cm, peer);
+		free(hs);
+		return -ENOMEM;
+	}
+	hs->begun = cm->now;
+	hs->send_psn = ucm_random_next(&cm->random) & UCM_WIRE_24_BITS;
+	made->hs = hs;
+	made->peer = peer;
+	made->lid = cm->config.lid;
+	made->mtu = cm->config.mtu;
+	made->ack_delay = cm->config.ack_delay;
+	cm->records++;
+	*conn = made;
+	return 0;
+}
+
+static void drop_handshake(struct ucm_conn *conn)
+{
+	if (conn->hs)
+		ucm_listener_remove(conn->hs);
+	free(conn->hs);
+	conn->hs = NULL;
+}
+
+static bool lingers(const struct ucm_conn *conn)
+{
+	return conn->state > UCM_DREQ_SENT && !conn->owner;
+}
+
+static void stop_lingering(struct ucm_cm *cm, struct ucm_conn *conn)
+{
+	TAILQ_REMOVE(&cm->lingering, conn, link);
+	cm->lingering_count--;
+	ucm_timer_cancel(&cm->conn_timers, &conn->timer);
+}
+
+void ucm_conn_free(struct ucm_cm *cm, struct ucm_conn *conn)
+{
+	if (lingers(conn)) {
+		stop_lingering(cm, conn);
+		conn->flight = (struct ucm_flight){ 0 };
+		ucm_conn_set_state(cm, conn, UCM_FREE);
+	}
+	ucm_conn_unhash(cm, conn);
+	if (conn->owns_port)
+		ucm_port_give_back(&cm->ports, UCM_PORT_CONNECT, (uint16_t)conn->port);
+	drop_handshake(conn);
+	ucm_peer_put(cm, conn->peer);
+	ucm_index_put(&cm->index, conn);
+	cm->records--;
+}
+
+static void release(struct ucm_cm *cm, struct ucm_conn *conn)
+{
+	if (conn->owner)
+		cm->actions.released(cm->host, conn->owner);
+	conn->owner = NULL;
+}
+
+void ucm_conn_drop_all(struct ucm_cm *cm)
+{
+	for (uint32_t slot = 0; slot < cm->index.slots; slot++) {
+		struct ucm_conn *conn = ucm_index_at(&cm->index, slot);
+
+		release(cm, conn);
+		ucm_conn_unhash(cm, conn);
+		drop_handshake(conn);
+		free(conn->path);
+	}
+}
+
+void ucm_conn_set_state(struct ucm_cm *cm, struct ucm_conn *conn, enum ucm_state state)
+{
+	conn->peer->open -= conn->state != UCM_FREE && ucm_conn_is_open(conn);
+	cm->closing -= conn->state == UCM_DREQ_SENT;
+	conn->state = state;
+	conn->peer->open += state != UCM_FREE && ucm_conn_is_open(conn);
+	cm->closing += state == UCM_DREQ_SENT;
+	ucm_trace(cm, conn);
+}
+
+/* A connect is filed under remote id 0, since it knows none yet. */
+static uint64_t tuple_hash(const struct ucm_peer *peer, uint32_t port, uint32_t remote_port,
+                           uint32_t remote_id)
+{
+	return ucm_stir(ucm_stir(peer->node.hash ^ ((uint64_t)port << 32 | remote_port)) ^
+	                remote_id);
+}
+
+void ucm_conn_hash(struct ucm_cm *cm, struct ucm_conn *conn)
+{
+	ucm_hash_add(&cm->conns, &conn->node,
+	             tuple_hash(conn->peer, conn->port, conn->remote_port, conn->remote_id));
+	conn->hashed = true;
+}
+
+void ucm_conn_unhash(struct ucm_cm *cm, struct ucm_conn *conn)
+{
+	if (conn->hashed)
+		ucm_hash_remove(&cm->conns, &conn->node);
+	conn->hashed = false;
+}
+
+static struct ucm_conn *find(const struct ucm_cm *cm, const struct ucm_peer *peer,
+                             const struct ucm_msg *msg, bool active)
+{
+	uint32_t remote_id = active ? 0 : msg->src.id;
+	uint64_t hash = tuple_hash(peer, msg->dst.port, msg->src.port, remote_id);
+	struct ucm_hash_node *node = NULL;
+
+	while ((node = ucm_hash_next(&cm->conns, hash, node))) {
+		struct ucm_conn *conn = ucm_container_of(node, struct ucm_conn, node);
+
+		if (conn->peer != peer || conn->active != active || conn->port != msg->dst.port ||
+		    conn->remote_port != msg->src.port || conn->remote_id != remote_id)
+			continue;
+		if (active || (conn->incarnation == msg->src.incarnation &&
+		               conn->remote_qpn == msg->src.data_qpn))
+			return conn;
+	}
+	return NULL;
+}
+
+struct ucm_conn *ucm_conn_find_passive(const struct ucm_cm *cm, const struct ucm_peer *peer,
+                                       const struct ucm_msg *msg)
+{
+	return find(cm, peer, msg, false);
+}
+
+struct ucm_conn *ucm_conn_find_dialling(const struct ucm_cm *cm, const struct ucm_peer *peer,
+                                        const struct ucm_msg *msg)
+{
+	return find(cm, peer, msg, true);
+}
+
+void ucm_conn_bind(struct ucm_conn *conn, const struct ucm_msg *msg)
+{
+	bool extended = ucm_msg_extended(msg);
+
+	conn->bound = true;
+	conn->incarnation = msg->src.incarnation;
+	conn->remote_id = msg->src.id;
+	conn->remote_qpn = msg->src.data_qpn;
+	conn->echo = msg->rtns;
+	conn->mtu = MIN(conn->mtu, msg->mtu);
+	conn->ack_delay = MAX(conn->ack_delay, MIN(msg->ack_delay, PEER_ACK_DELAY_MAX));
+	conn->peer->kind = extended ? UCM_PEER_EXTENDED : UCM_PEER_UDAPL;
+
+	conn->depth.initiator = MIN(conn->depth.initiator, msg->depth.responder);
+	/* A uDAPL acceptor issues as many reads as our REQ offered to serve, whatever it replies.
+	 */
+	if (extended || msg->op == UCM_OP_REQ)
+		conn->depth.responder = MIN(conn->depth.responder, msg->depth.initiator);
+	if (conn->hs) {
+		conn->hs->recv_psn = extended ? msg->token : UDAPL_PSN;
+		if (!extended)
+			conn->hs->send_psn = UDAPL_PSN;
+	}
+}
+
+void ucm_conn_establish(struct ucm_cm *cm, struct ucm_conn *conn)
+{
+	const struct ucm_private_data *data = &conn->hs->theirs;
+
+	if (conn->datagram)
+		UCM_CM_COUNT(cm, established_datagram);
+	else if (conn->active)
+		UCM_CM_COUNT(cm, established_active);
+	else
+		UCM_CM_COUNT(cm, established_passive);
+	conn->was_established = true;
+	cm->actions.established(cm->host, conn->owner, conn->remote_qpn, data->bytes, data->len);
+	if (conn->datagram) {
+		ucm_conn_finish(cm, conn, UCM_CM_DONE, NULL);
+		return;
+	}
+	drop_handshake(conn);
+	ucm_watch_add(cm, conn);
+	ucm_conn_set_state(cm, conn, UCM_ESTABLISHED);
+}
+
+static uint64_t timewait(const struct ucm_cm *cm, const struct ucm_conn *conn)
+{
+	return 2 * ucm_wire_time(cm->config.packet_lifetime) + ucm_wire_time(conn->ack_delay);
+}
+
+/*
+ * A DREQ or a stray REP can be answered without a record, so most stay only until the REQ's
+ * stragglers have died. One whose last word may have been lost must outlast the peer's resends.
+ */
+static uint64_t linger_time(const struct ucm_cm *cm, const struct ucm_conn *conn)
+{
+	uint64_t least = MAX(timewait(cm, conn), LINGER_MIN);
+
+	if (cm->config.wait_time != UCM_CM_UNSET)
+		return MAX(least, cm->config.wait_time * UCM_MS);
+	if (conn->state == UCM_TIMEWAIT && !(conn->datagram && conn->active))
+		return least;
+	return MAX(least, conn->peer->kind == UCM_PEER_EXTENDED ? UCM_PACE_PATIENCE : UDAPL_LINGER);
+}
+
+void ucm_conn_prolong(struct ucm_cm *cm, struct ucm_conn *conn)
+{
+	conn->linger_until = cm->now + linger_time(cm, conn);
+}
+
+static void arm_linger(struct ucm_cm *cm, struct ucm_conn *conn)
+{
+	ucm_timer_arm(&cm->conn_timers, &conn->timer,
+	              ucm_timer_round(conn->linger_until, LINGER_GRAIN));
+}
+
+static void start_lingering(struct ucm_cm *cm, struct ucm_conn *conn)
+{
+	release(cm, conn);
+	if (cm->lingering_count == cm->config.max_lingering) {
+		UCM_CM_COUNT(cm, records_cut_short);
+		ucm_conn_free(cm, TAILQ_FIRST(&cm->lingering));
+	}
+	TAILQ_INSERT_TAIL(&cm->lingering, conn, link);
+	cm->lingering_count++;
+	arm_linger(cm, conn);
+}
+
+int ucm_do_retire(struct ucm_cm *cm, struct ucm_conn *conn, const struct ucm_event *event)
+{
+	if (conn->owner)
+		start_lingering(cm, conn);
+	if (cm->now >= conn->linger_until)
+		ucm_conn_free(cm, conn);
+	else
+		arm_linger(cm, conn);
+	return 0;
+}
+
+/* Takes the record out of whatever its present state has it in. */
+static void leave_state(struct ucm_cm *cm, struct ucm_conn *conn)
+{
+	if (lingers(conn))
+		stop_lingering(cm, conn);
+	else if (conn->state <= UCM_DREQ_SENT)
+		ucm_pace_stop(cm, conn);
+	if (conn->state == UCM_ESTABLISHED)
+		ucm_watch_remove(cm, conn);
+	if (conn->active)
+		ucm_conn_unhash(cm, conn);
+	free(conn->path);
+	conn->path = NULL;
+}
+
+void ucm_conn_end(struct ucm_cm *cm, struct ucm_conn *conn, enum ucm_state state,
+                  const struct ucm_event *event)
+{
+	const struct ucm_msg *msg = event->msg;
+	bool has_data = msg && msg->op == UCM_OP_REJ_USER;
+
+	leave_state(cm, conn);
+	if (event->notify && ucm_conn_is_open(conn))
+		cm->actions.closed(cm->host, conn->owner, event->cause, has_data ? msg->data : NULL,
+		                   has_data ? msg->data_len : 0);
+	if (state != UCM_REJECTED || conn->reason != UCM_REASON_NONE)
+		drop_handshake(conn);
+	conn->flight = (struct ucm_flight){ 0 };
+	ucm_conn_set_state(cm, conn, state);
+
+	if (state == UCM_DREQ_SENT) {
+		ucm_pace_start(cm, conn, UCM_LANE_DREQ);
+		return;
+	}
+	ucm_conn_prolong(cm, conn);
+	if (conn->owner && conn->qp_connected)
+		ucm_timer_arm(&cm->conn_timers, &conn->timer,
+		              ucm_timer_round(cm->now + timewait(cm, conn), RELEASE_GRAIN));
+	else
+		start_lingering(cm, conn);
+}
+
+void ucm_conn_finish(struct ucm_cm *cm, struct ucm_conn *conn, enum ucm_cm_cause cause,
+                     const struct ucm_msg *msg)
+{
+	ucm_conn_end(cm, conn, UCM_TIMEWAIT,
+	             &(struct ucm_event){ .msg = msg, .cause = cause, .notify = true });
+}

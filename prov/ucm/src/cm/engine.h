@@ -1,0 +1,142 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/* The structures that the engine's files share. The host's one lock covers all of them. */
+#ifndef UCM_CM_ENGINE_H
+#define UCM_CM_ENGINE_H
+
+#include "cm/counters.h"
+#include "cm/index.h"
+#include "cm/port.h"
+#include "cm/wire.h"
+#include "util/macros.h"
+
+#define UCM_MS UINT64_C(1000)
+#define UCM_SECOND (1000 * UCM_MS)
+
+#define UCM_CM_COUNT(cm, name) ((cm)->config.counters[UCM_CM_COUNT_##name]++)
+#define UCM_CM_COUNT_OP(cm, kind, op) \
+	((cm)->config.counters[UCM_CM_COUNT_##kind##_req + (op)-UCM_OP_REQ]++)
+
+/* Each message that wants an answer has a window of its own, so none waits behind another. */
+enum ucm_lane_kind {
+	UCM_LANE_REQ,
+	UCM_LANE_REP,
+	UCM_LANE_DREQ,
+	UCM_LANES,
+};
+
+/* Sequence numbers order the copies that a lane sends. They are not on the wire. */
+struct ucm_lane {
+	struct ucm_conn_list queue;
+	uint64_t progress_at; /* of the last final answer */
+	uint32_t flying;
+	uint32_t sent_seq;
+	uint32_t answered_seq; /* the latest copy that is known to have drawn a final answer */
+	uint32_t heard_seq;    /* the latest that may have drawn any answer */
+	uint32_t scout_seq;    /* the latest that was resent with no sign of loss */
+};
+
+/* Smoothed round trip and its mean deviation, in microseconds; 0 before the first sample. */
+struct ucm_rtt {
+	uint32_t mean;
+	uint32_t deviation;
+};
+
+enum ucm_peer_kind {
+	UCM_PEER_UNKNOWN,
+	UCM_PEER_UDAPL,
+	UCM_PEER_EXTENDED,
+};
+
+enum ucm_watch_phase {
+	UCM_WATCH_QUIET,
+	UCM_WATCH_PINGING,
+	UCM_WATCH_PROBING,  /* one connection stands for all */
+	UCM_WATCH_SWEEPING, /* every connection must prove itself */
+};
+
+/* A peer's established connections and what is known of its life. */
+struct ucm_watch {
+	struct ucm_conn_list watched;
+	struct ucm_conn_list probed;
+	uint64_t heard_at;
+	uint32_t digest; /* the sum of both ids of each; equal at both ends when they agree */
+	uint32_t round;
+	uint32_t nonce;
+	uint8_t phase;
+	uint8_t pings;
+	bool doubt; /* two incarnations have been seen, and it is not known which lives */
+};
+
+/* A remote CM QP. */
+struct ucm_peer {
+	struct ucm_hash_node node;
+	struct ucm_timer timer; /* liveness; or, without records, the time to close */
+	TAILQ_ENTRY(ucm_peer) idle_link;
+	void *handle;
+	struct ucm_cm_route route;
+	uint32_t records;
+	uint32_t open; /* records in an open state */
+	uint8_t kind;  /* as its latest handshake showed */
+	struct ucm_rtt rtt;
+	uint64_t answered_at;
+	struct ucm_lane lanes[UCM_LANES];
+	struct ucm_watch watch;
+};
+
+/* How one lane's message is resent. */
+struct ucm_schedule {
+	uint64_t first; /* wait before the first resend; 0 to follow the round trip */
+	uint64_t longest;
+	uint64_t patience;
+};
+
+struct ucm_cm {
+	struct ucm_cm_config config;
+	struct ucm_cm_actions actions;
+	void *host;
+	uint64_t now; /* as given to the call in progress */
+	uint64_t incarnation;
+	uint64_t hash_key;
+	struct ucm_random random;
+	bool exiting;
+
+	struct ucm_index index;
+	struct ucm_hash conns;
+	struct ucm_timers conn_timers;
+	struct ucm_conn_list lingering; /* released records, oldest first */
+	uint32_t records;
+	uint32_t lingering_count;
+	uint32_t closing;
+
+	struct ucm_hash peers;
+	struct ucm_timers peer_timers;
+	TAILQ_HEAD(, ucm_peer) idle_peers;
+	uint32_t idle_count;
+
+	struct ucm_rtt rtt; /* over all peers, for a first contact */
+	struct ucm_schedule schedules[UCM_LANES];
+	uint32_t window;
+
+	struct ucm_hash listeners;
+	struct ucm_ports ports;
+};
+
+/* Threads read the clock before they take the host's lock, so calls may come out of order. */
+static inline void ucm_set_time(struct ucm_cm *cm, uint64_t now)
+{
+	cm->now = MAX(cm->now, now);
+}
+
+/* What drives a record through the state table. Each event sets the fields that it needs. */
+struct ucm_event {
+	const struct ucm_msg *msg;
+	const struct ucm_cm_offer *offer; /* accept; also the data of a reject */
+	enum ucm_reason reason;           /* what to tell the peer of a close */
+	enum ucm_cm_cause cause;          /* what to tell the owner, if @notify */
+	bool notify;
+};
+
+/* A cell of the state table. Only the outcome of a call returns an error. */
+typedef int ucm_outcome(struct ucm_cm *cm, struct ucm_conn *conn, const struct ucm_event *event);
+
+#endif

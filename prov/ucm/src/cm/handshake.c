@@ -1,0 +1,316 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+#include "cm/handshake.h"
+
+#include <errno.h>
+#include <string.h>
+
+#include "cm/conn.h"
+#include "cm/listener.h"
+#include "cm/pace.h"
+#include "cm/peer.h"
+#include "cm/send.h"
+#include "cm/teardown.h"
+
+/* The least that an MRA asks for: while the application decides, a QP connects, or room frees. */
+#define DECISION_WAIT (500 * UCM_MS)
+#define QP_WAIT (50 * UCM_MS)
+#define BUSY_WAIT (8 * UCM_MS)
+
+static void keep_data(struct ucm_private_data *kept, const void *data, size_t len)
+{
+	kept->len = (uint8_t)len;
+	if (len)
+		memcpy(kept->bytes, data, len);
+}
+
+static struct ucm_cm_depth depth_limit(const struct ucm_cm *cm, bool datagram)
+{
+	return datagram ? (struct ucm_cm_depth){ 0 } : cm->config.depth;
+}
+
+static void take_offer(struct ucm_conn *conn, const struct ucm_cm_offer *offer)
+{
+	conn->data_qpn = offer->data_qpn;
+	conn->depth.responder = MIN(conn->depth.responder, offer->depth.responder);
+	conn->depth.initiator = MIN(conn->depth.initiator, offer->depth.initiator);
+	keep_data(&conn->hs->ours, offer->data, offer->data_len);
+}
+
+/*
+ * uDAPL tells connections apart by 16-bit ports, so the last half of those is kept for peers that
+ * may be uDAPL.
+ */
+static int choose_port(struct ucm_cm *cm, struct ucm_conn *conn)
+{
+	if (conn->peer->kind != UCM_PEER_EXTENDED || cm->ports.taken < UCM_PORTS / 2)
+		conn->port = ucm_port_pick(&cm->ports);
+	if (conn->port) {
+		ucm_port_take(&cm->ports, UCM_PORT_CONNECT, (uint16_t)conn->port);
+		conn->owns_port = true;
+		return 0;
+	}
+	if (conn->peer->kind == UCM_PEER_UDAPL)
+		return -EADDRNOTAVAIL;
+	conn->port = ucm_port_wide(ucm_index_slot(conn));
+	return 0;
+}
+
+int ucm_handshake_dial(struct ucm_cm *cm, const struct ucm_cm_dial *dial,
+                       const struct ucm_cm_offer *offer, void *owner, struct ucm_conn **conn)
+{
+	struct ucm_peer *peer = ucm_peer_get(cm, &dial->route);
+	struct ucm_conn *made;
+	int err;
+
+	err = peer ? ucm_conn_create(cm, peer, &made) : -ENOMEM;
+	if (err)
+		return err;
+	made->port = dial->local_port;
+	err = made->port ? 0 : choose_port(cm, made);
+	if (err) {
+		ucm_conn_free(cm, made);
+		return err;
+	}
+	made->owner = owner;
+	made->active = true;
+	made->datagram = dial->datagram;
+	made->remote_port = dial->port;
+	made->depth = depth_limit(cm, dial->datagram);
+	made->hs->alias = dial->alias;
+	made->hs->peer_connect = dial->peer_connect;
+	take_offer(made, offer);
+
+	UCM_CM_COUNT(cm, connects);
+	ucm_conn_hash(cm, made);
+	ucm_conn_set_state(cm, made, UCM_REQ_SENT);
+	ucm_pace_start(cm, made, UCM_LANE_REQ);
+	*conn = made;
+	return 0;
+}
+
+/* A uDAPL requester ignores the read depth in a REP. */
+static uint8_t least_responder(const struct ucm_msg *req)
+{
+	return ucm_msg_extended(req) || req->datagram ? 0 : req->depth.responder;
+}
+
+static void take_req(struct ucm_cm *cm, struct ucm_conn *conn, const struct ucm_msg *req)
+{
+	conn->port = req->dst.port;
+	conn->remote_port = req->src.port;
+	conn->lid = req->dst.lid;
+	conn->hs->least_responder = least_responder(req);
+	ucm_conn_bind(conn, req);
+	ucm_conn_hash(cm, conn);
+}
+
+static void *raise_request(struct ucm_cm *cm, const struct ucm_cm_listener *listener,
+                           const struct ucm_conn *conn, const struct ucm_msg *req)
+{
+	struct ucm_cm_request request = {
+		.id = conn->id,
+		.route = conn->peer->route,
+		.alias = req->alias,
+		.port = (uint16_t)req->src.port,
+		.data_qpn = conn->remote_qpn,
+		.datagram = conn->datagram,
+		.depth = conn->depth,
+		.data = req->data,
+		.data_len = req->data_len,
+	};
+
+	memcpy(request.route.gid, req->src.gid, sizeof(request.route.gid));
+	request.route.lid = req->src.lid;
+	if (ucm_msg_extended(req))
+		request.route.sl = req->src.sl;
+	return cm->actions.request(cm->host, listener->owner, &request);
+}
+
+static uint64_t decision_wait(const struct ucm_cm_listener *listener)
+{
+	return MAX(2 * ucm_listener_work(listener), DECISION_WAIT);
+}
+
+static int admit(struct ucm_cm *cm, struct ucm_cm_listener *listener, struct ucm_peer *peer,
+                 const struct ucm_msg *req)
+{
+	struct ucm_conn *conn;
+	int err = ucm_conn_create(cm, peer, &conn);
+
+	if (err)
+		return err;
+	conn->datagram = req->datagram;
+	conn->depth = depth_limit(cm, req->datagram);
+	take_req(cm, conn, req);
+	conn->owner = raise_request(cm, listener, conn, req);
+	if (!conn->owner) {
+		ucm_conn_free(cm, conn);
+		return -ENOMEM;
+	}
+	UCM_CM_COUNT(cm, requests);
+	ucm_listener_add(listener, conn->hs);
+	ucm_conn_set_state(cm, conn, UCM_REQ_RCVD);
+	if (ucm_listener_is_slow(listener))
+		ucm_send_wait(cm, peer, req, UCM_REASON_NONE, decision_wait(listener));
+	return 0;
+}
+
+void ucm_handshake_request(struct ucm_cm *cm, struct ucm_peer *peer, const struct ucm_msg *req)
+{
+	struct ucm_cm_listener *listener = cm->exiting ? NULL : ucm_listener_match(cm, req);
+
+	if (!listener) {
+		ucm_send_answer(cm, peer, req, UCM_OP_REJ_CM, UCM_REASON_NO_LISTENER);
+		return;
+	}
+	if (least_responder(req) > cm->config.depth.responder) {
+		ucm_send_answer(cm, peer, req, UCM_OP_REJ_CM, UCM_REASON_INCOMPATIBLE);
+		return;
+	}
+	if (listener->pending >= listener->backlog) {
+		UCM_CM_COUNT(cm, drop_backlog);
+	} else {
+		int err = admit(cm, listener, peer, req);
+
+		if (err == -ENOMEM)
+			UCM_CM_COUNT(cm, drop_no_memory);
+		if (err != -ENOSPC)
+			return;
+		UCM_CM_COUNT(cm, drop_limit);
+	}
+	/* The sender should be back before the application runs out of requests. */
+	ucm_send_wait(cm, peer, req, UCM_REASON_BUSY,
+	              MIN(MAX(ucm_listener_work(listener) / 2, BUSY_WAIT), DECISION_WAIT));
+}
+
+static void connect_qp(struct ucm_cm *cm, struct ucm_conn *conn, enum ucm_state state)
+{
+	struct ucm_cm_qp_params qp = {
+		.remote_qpn = conn->remote_qpn,
+		.send_psn = conn->hs->send_psn,
+		.recv_psn = conn->hs->recv_psn,
+		.mtu = conn->mtu,
+		.depth = conn->depth,
+	};
+
+	conn->qp_connected = true;
+	ucm_conn_set_state(cm, conn, state);
+	cm->actions.qp_connect(cm->host, conn->owner, conn->peer->handle, &qp);
+}
+
+void ucm_handshake_yield(struct ucm_cm *cm, struct ucm_conn *conn, const struct ucm_msg *req)
+{
+	ucm_pace_stop(cm, conn);
+	ucm_conn_unhash(cm, conn);
+	conn->active = false;
+	take_req(cm, conn, req);
+	keep_data(&conn->hs->theirs, req->data, req->data_len);
+	connect_qp(cm, conn, UCM_ACCEPTED);
+}
+
+int ucm_do_accept(struct ucm_cm *cm, struct ucm_conn *conn, const struct ucm_event *event)
+{
+	if (event->offer->depth.responder < conn->hs->least_responder)
+		return -EINVAL;
+	ucm_listener_decided(conn->hs, cm->now);
+	take_offer(conn, event->offer);
+	if (conn->datagram)
+		return ucm_do_send_rep(cm, conn, event);
+	connect_qp(cm, conn, UCM_ACCEPTED);
+	return 0;
+}
+
+int ucm_do_reject(struct ucm_cm *cm, struct ucm_conn *conn, const struct ucm_event *event)
+{
+	ucm_listener_decided(conn->hs, cm->now);
+	keep_data(&conn->hs->ours, event->offer->data, event->offer->data_len);
+	ucm_send_conn(cm, conn, UCM_OP_REJ_USER, 0);
+	ucm_conn_end(cm, conn, UCM_REJECTED, event);
+	return 0;
+}
+
+int ucm_do_take_rep(struct ucm_cm *cm, struct ucm_conn *conn, const struct ucm_event *event)
+{
+	static const struct ucm_event mismatch = {
+		.reason = UCM_REASON_INCOMPATIBLE,
+		.cause = UCM_CM_INCOMPATIBLE,
+		.notify = true,
+	};
+	const struct ucm_msg *rep = event->msg;
+
+	ucm_conn_unhash(cm, conn);
+	ucm_conn_bind(conn, rep);
+	ucm_pace_answered(cm, conn, rep);
+	if (rep->datagram != conn->datagram)
+		return ucm_do_cancel(cm, conn, &mismatch);
+	keep_data(&conn->hs->theirs, rep->data, rep->data_len);
+	if (conn->datagram)
+		return ucm_do_send_rtu(cm, conn, event);
+	connect_qp(cm, conn, UCM_REP_RCVD);
+	return 0;
+}
+
+int ucm_do_send_rep(struct ucm_cm *cm, struct ucm_conn *conn, const struct ucm_event *event)
+{
+	ucm_conn_set_state(cm, conn, UCM_REP_SENT);
+	ucm_pace_start(cm, conn, UCM_LANE_REP);
+	return 0;
+}
+
+int ucm_do_send_rtu(struct ucm_cm *cm, struct ucm_conn *conn, const struct ucm_event *event)
+{
+	ucm_send_conn(cm, conn, UCM_OP_RTU, 0);
+	ucm_conn_establish(cm, conn);
+	return 0;
+}
+
+int ucm_do_establish(struct ucm_cm *cm, struct ucm_conn *conn, const struct ucm_event *event)
+{
+	if (event->msg && event->msg->op == UCM_OP_RTU)
+		ucm_pace_answered(cm, conn, event->msg);
+	else
+		ucm_pace_stop(cm, conn);
+	ucm_conn_establish(cm, conn);
+	return 0;
+}
+
+int ucm_do_ask_to_wait(struct ucm_cm *cm, struct ucm_conn *conn, const struct ucm_event *event)
+{
+	struct ucm_cm_listener *listener = conn->hs->listener;
+	const struct ucm_msg *msg = event->msg;
+
+	UCM_CM_COUNT_OP(cm, duplicate, msg->op);
+	/* A copy made by the network, or overtaken in it, shows no impatience. */
+	if (msg->rtns <= conn->echo && msg->rtns < UINT8_MAX)
+		return 0;
+	if (listener && listener->decided_at <= conn->hs->begun)
+		listener->stalled = true;
+	ucm_send_wait(cm, conn->peer, msg, UCM_REASON_NONE,
+	              listener ? decision_wait(listener) : QP_WAIT);
+	return 0;
+}
+
+int ucm_do_wait(struct ucm_cm *cm, struct ucm_conn *conn, const struct ucm_event *event)
+{
+	if (conn->state == UCM_REQ_SENT) {
+		conn->peer->kind = UCM_PEER_EXTENDED;
+		ucm_conn_set_state(cm, conn, UCM_MRA_RCVD);
+	}
+	ucm_pace_wait(cm, conn, event->msg);
+	return 0;
+}
+
+int ucm_do_rep_again(struct ucm_cm *cm, struct ucm_conn *conn, const struct ucm_event *event)
+{
+	if (!ucm_pace_repeat(cm, conn))
+		return ucm_do_ask_to_wait(cm, conn, event);
+	UCM_CM_COUNT_OP(cm, duplicate, UCM_OP_REQ);
+	return 0;
+}
+
+int ucm_do_rtu_again(struct ucm_cm *cm, struct ucm_conn *conn, const struct ucm_event *event)
+{
+	UCM_CM_COUNT_OP(cm, duplicate, UCM_OP_REP);
+	ucm_send_conn(cm, conn, UCM_OP_RTU, 1);
+	return 0;
+}

@@ -1,0 +1,164 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+#include "cm/liveness.h"
+
+#include "cm/conn.h"
+#include "cm/send.h"
+#include "cm/watch.h"
+
+/*
+ * Shares of the keepalive time: the silence takes up to 1/4, three pings 3/20, the first probe
+ * 1/4 and the sweep 1/4, which leaves 1/10 for the host's polling.
+ */
+#define PINGS 3
+#define PING_DIVISOR 20
+#define POLL_DIVISOR 64
+
+static void describe(const struct ucm_peer *peer, struct ucm_msg *msg)
+{
+	msg->token = peer->watch.digest;
+	msg->flags = peer->open ? UCM_FLAG_HOLDS : 0;
+}
+
+static void send_ping(struct ucm_cm *cm, struct ucm_peer *peer)
+{
+	struct ucm_msg ping;
+
+	ucm_msg_for_peer(cm, peer, UCM_OP_PING, &ping);
+	ping.src.id = peer->watch.nonce;
+	ping.rtns = peer->watch.pings++;
+	describe(peer, &ping);
+	ucm_send(cm, peer, &ping);
+	ucm_watch_arm(cm, peer, cm->now, PING_DIVISOR);
+}
+
+static void start_pinging(struct ucm_cm *cm, struct ucm_peer *peer)
+{
+	struct ucm_watch *watch = &peer->watch;
+
+	watch->phase = UCM_WATCH_PINGING;
+	watch->round++;
+	watch->nonce = (uint32_t)ucm_random_next(&cm->random);
+	watch->pings = 0;
+	send_ping(cm, peer);
+}
+
+static void probe(struct ucm_cm *cm, struct ucm_peer *peer)
+{
+	struct ucm_watch *watch = &peer->watch;
+	struct ucm_conn *conn;
+
+	if (watch->doubt && watch->phase != UCM_WATCH_SWEEPING) {
+		ucm_watch_sweep(cm, peer);
+	} else if (TAILQ_EMPTY(&watch->probed)) {
+		/* A probed connection goes to the back, so each has its turn. */
+		watch->phase = UCM_WATCH_PROBING;
+		ucm_watch_move(TAILQ_FIRST(&watch->watched), true);
+	}
+	watch->doubt = false;
+	TAILQ_FOREACH(conn, &watch->probed, link)
+		cm->actions.probe(cm->host, conn->owner);
+	ucm_watch_arm(cm, peer, cm->now, POLL_DIVISOR);
+}
+
+void ucm_liveness_expire(struct ucm_cm *cm, struct ucm_peer *peer)
+{
+	const struct ucm_watch *watch = &peer->watch;
+	bool answers_pings = ucm_watch_any(peer)->incarnation && peer->kind != UCM_PEER_UDAPL;
+
+	if (watch->phase == UCM_WATCH_QUIET && !ucm_watch_is_due(cm, peer))
+		return;
+	if (answers_pings && watch->phase == UCM_WATCH_QUIET)
+		start_pinging(cm, peer);
+	else if (answers_pings && watch->phase == UCM_WATCH_PINGING && watch->pings < PINGS)
+		send_ping(cm, peer);
+	else
+		probe(cm, peer);
+}
+
+void ucm_liveness_ping(struct ucm_cm *cm, struct ucm_peer *peer, const struct ucm_msg *ping)
+{
+	struct ucm_msg pong;
+
+	ucm_msg_for_answer(cm, peer, ping, UCM_OP_PONG, &pong);
+	describe(peer, &pong);
+	ucm_send(cm, peer, &pong);
+	/* If the two sides disagree, this one must get round to asking too. */
+	if (ping->token == peer->watch.digest)
+		ucm_watch_heard(cm, peer, ping->src.incarnation);
+}
+
+/*
+ * The PONG's sender lived after the first PING of this round left, so it speaks for every
+ * connection that is older than that. Returns whether a newer one contradicts it.
+ */
+static bool end_disproved(struct ucm_cm *cm, struct ucm_peer *peer, const struct ucm_msg *pong)
+{
+	bool doubt = false, restarted = false;
+	struct ucm_conn *next;
+
+	for (struct ucm_conn *conn = TAILQ_FIRST(&peer->watch.watched); conn; conn = next) {
+		bool other = conn->incarnation != pong->src.incarnation;
+
+		next = TAILQ_NEXT(conn, link);
+		if (conn->ping_round == peer->watch.round) {
+			doubt |= other;
+		} else if (other) {
+			restarted = true;
+			ucm_conn_finish(cm, conn, UCM_CM_PEER_RESTARTED, NULL);
+		} else if (!(pong->flags & UCM_FLAG_HOLDS)) {
+			ucm_conn_finish(cm, conn, UCM_CM_DISCONNECTED, NULL);
+		}
+	}
+	if (restarted)
+		UCM_CM_COUNT(cm, peer_restarts);
+	return doubt;
+}
+
+void ucm_liveness_pong(struct ucm_cm *cm, struct ucm_peer *peer, const struct ucm_msg *pong)
+{
+	const struct ucm_watch *watch = &peer->watch;
+	bool doubt = false;
+
+	if (watch->phase != UCM_WATCH_PINGING || pong->dst.id != watch->nonce) {
+		UCM_CM_COUNT_OP(cm, duplicate, UCM_OP_PONG);
+		return;
+	}
+	if (watch->doubt || pong->token != watch->digest)
+		doubt = end_disproved(cm, peer, pong);
+	if (!ucm_watch_any(peer))
+		return;
+	if (doubt)
+		start_pinging(cm, peer);
+	else if (pong->token != watch->digest)
+		ucm_watch_sweep(cm, peer); /* one side has missed a DREQ; the probes find which */
+	else
+		ucm_watch_rest(cm, peer);
+}
+
+void ucm_liveness_probe_ok(struct ucm_cm *cm, struct ucm_conn *conn)
+{
+	ucm_watch_move(conn, false);
+	if (TAILQ_EMPTY(&conn->peer->watch.probed))
+		ucm_watch_rest(cm, conn->peer);
+}
+
+void ucm_liveness_probe_failed(struct ucm_cm *cm, struct ucm_conn *conn)
+{
+	UCM_CM_COUNT(cm, peers_dead);
+	ucm_watch_sweep(cm, conn->peer);
+	/*
+	 * One DREQ, in case only the QP has failed. None to uDAPL, where it would end a successor's
+	 * connect between the same ports.
+	 */
+	if (conn->incarnation)
+		ucm_send_conn(cm, conn, UCM_OP_DREQ, 0);
+	ucm_conn_finish(cm, conn, UCM_CM_PEER_DEAD, NULL);
+}
+
+int ucm_do_suspect(struct ucm_cm *cm, struct ucm_conn *conn, const struct ucm_event *event)
+{
+	UCM_CM_COUNT_OP(cm, duplicate, UCM_OP_REQ);
+	if (!conn->incarnation)
+		ucm_watch_sweep(cm, conn->peer);
+	return 0;
+}

@@ -1,0 +1,331 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+#include "cm/pace.h"
+
+#include "cm/send.h"
+
+#define FIRST_CONTACT (30 * UCM_MS)
+#define FIRST_CONTACT_MAX (250 * UCM_MS)
+#define SLACK (5 * UCM_MS) /* for the two schedulers */
+/* uDAPL forgets a rejected request at once, so a needless resend reaches its application. */
+#define UDAPL_FLOOR (200 * UCM_MS)
+#define TIMEOUT_MAX UCM_SECOND
+/* Leaves some twenty tries before the deadline, which 20% loss each way does not exhaust. */
+#define BACKOFF_MAX (2 * UCM_SECOND)
+#define SET_BACKOFF_MAX (60 * UCM_SECOND)
+#define WAIT_MAX (8 * UCM_SECOND)
+#define GRAIN 1024
+#define WINDOW_MAX 64
+/* Timeouts for which one scout may stand in for a whole silent window. */
+#define SCOUTED_TRIES 3
+/* Timeouts after which a peer that may be unable to say "wait" loses its hold on the window. */
+#define MUTE_TRIES 4
+
+enum phase {
+	IDLE,
+	QUEUED,
+	FLYING,
+	STRAYING, /* still resent, but outside the window */
+	WAITING,
+};
+
+static uint64_t backoff(uint64_t first, uint64_t longest, unsigned int tries)
+{
+	return MIN(first << MIN(tries, 20), longest);
+}
+
+static struct ucm_schedule make_schedule(uint32_t time, uint32_t retry)
+{
+	struct ucm_schedule schedule = { .longest = BACKOFF_MAX };
+
+	if (time != UCM_CM_UNSET) {
+		schedule.first = MAX(time, 1) * UCM_MS;
+		schedule.longest =
+		        MAX(schedule.first, retry == UCM_CM_UNSET ? BACKOFF_MAX : SET_BACKOFF_MAX);
+	}
+	if (retry == UCM_CM_UNSET) {
+		schedule.patience = MAX(UCM_PACE_PATIENCE, 4 * schedule.first);
+		return schedule;
+	}
+	for (unsigned int i = 0; i < MIN(MAX(retry, 1), UINT8_MAX); i++)
+		schedule.patience += backoff(schedule.first ? schedule.first : FIRST_CONTACT,
+		                             schedule.longest, i);
+	return schedule;
+}
+
+void ucm_pace_init(struct ucm_cm *cm)
+{
+	const struct ucm_cm_config *config = &cm->config;
+
+	cm->schedules[UCM_LANE_REQ] = make_schedule(config->rep_time, config->retry);
+	cm->schedules[UCM_LANE_REP] = make_schedule(config->rtu_time, config->retry);
+	cm->schedules[UCM_LANE_DREQ] = make_schedule(config->drep_time, config->retry);
+	/* Three lanes each way, and their answers, then fit the receives twice over. */
+	cm->window = MIN(MAX(config->recv_depth / 16, 1), WINDOW_MAX);
+}
+
+static uint64_t rtt_timeout(const struct ucm_rtt *rtt)
+{
+	return rtt->mean + MAX(4 * rtt->deviation, rtt->mean / 2) + SLACK;
+}
+
+static uint64_t peer_timeout(const struct ucm_cm *cm, const struct ucm_peer *peer)
+{
+	uint64_t timeout = rtt_timeout(peer->rtt.mean ? &peer->rtt : &cm->rtt);
+
+	if (!peer->rtt.mean)
+		timeout = MIN(MAX(timeout, FIRST_CONTACT), FIRST_CONTACT_MAX);
+	if (peer->kind == UCM_PEER_UDAPL)
+		timeout = MAX(timeout, UDAPL_FLOOR);
+	return MIN(timeout, TIMEOUT_MAX);
+}
+
+static void rtt_add(struct ucm_rtt *rtt, uint32_t sample)
+{
+	if (!rtt->mean) {
+		*rtt = (struct ucm_rtt){ .mean = sample, .deviation = sample / 2 };
+		return;
+	}
+	rtt->deviation = (3 * rtt->deviation + MAX(sample, rtt->mean) - MIN(sample, rtt->mean)) / 4;
+	rtt->mean = (7 * rtt->mean + sample) / 8;
+}
+
+/* Never shortens, so jitter causes no early resend. */
+static uint64_t jitter(struct ucm_cm *cm, uint64_t time)
+{
+	return time + ucm_random_below(&cm->random, time / 4);
+}
+
+uint64_t ucm_pace_interval(struct ucm_cm *cm, const struct ucm_peer *peer, enum ucm_lane_kind lane,
+                           unsigned int tries)
+{
+	const struct ucm_schedule *schedule = &cm->schedules[lane];
+
+	if (schedule->first)
+		return backoff(schedule->first, schedule->longest, tries);
+	return jitter(cm, backoff(peer_timeout(cm, peer), schedule->longest, tries));
+}
+
+static bool later(uint32_t seq, uint32_t than)
+{
+	return (int32_t)(seq - than) > 0;
+}
+
+static struct ucm_lane *lane_of(const struct ucm_conn *conn)
+{
+	return &conn->peer->lanes[conn->flight.lane];
+}
+
+static uint64_t deadline(const struct ucm_cm *cm, const struct ucm_conn *conn)
+{
+	return conn->flight.since + cm->schedules[conn->flight.lane].patience;
+}
+
+/* Sets the timer for the next resend, counted @from then, or for the deadline. */
+static void arm(struct ucm_cm *cm, struct ucm_conn *conn, uint64_t from, unsigned int tries)
+{
+	uint64_t due = from + ucm_pace_interval(cm, conn->peer, conn->flight.lane, tries);
+
+	ucm_timer_arm(&cm->conn_timers, &conn->timer,
+	              MIN(ucm_timer_round(due, GRAIN), deadline(cm, conn)));
+}
+
+static void transmit(struct ucm_cm *cm, struct ucm_conn *conn)
+{
+	static const enum ucm_op ops[UCM_LANES] = { UCM_OP_REQ, UCM_OP_REP, UCM_OP_DREQ };
+	struct ucm_flight *flight = &conn->flight;
+	uint8_t rtns = flight->sent;
+
+	flight->last_seq = ++lane_of(conn)->sent_seq;
+	if (flight->sent < UINT8_MAX)
+		flight->sent++;
+	ucm_send_conn(cm, conn, ops[flight->lane], rtns);
+	if (rtns) {
+		ucm_trace(cm, conn);
+	} else {
+		flight->first_seq = flight->last_seq;
+		flight->first_sent = cm->now;
+	}
+}
+
+static void launch(struct ucm_cm *cm, struct ucm_conn *conn)
+{
+	conn->flight.phase = FLYING;
+	lane_of(conn)->flying++;
+	/* Time in the queue counts only since the peer fell silent. */
+	conn->flight.since = MAX(conn->flight.since, conn->peer->answered_at);
+	if (cm->now < deadline(cm, conn))
+		transmit(cm, conn);
+	arm(cm, conn, cm->now, 0);
+}
+
+static void enter_window(struct ucm_cm *cm, struct ucm_conn *conn)
+{
+	struct ucm_lane *lane = lane_of(conn);
+
+	conn->flight.since = cm->now;
+	conn->flight.tries = 0;
+	if (lane->flying < cm->window) {
+		launch(cm, conn);
+		return;
+	}
+	UCM_CM_COUNT(cm, window_waits);
+	conn->flight.phase = QUEUED;
+	TAILQ_INSERT_TAIL(&lane->queue, conn, link);
+}
+
+static void leave_window(struct ucm_cm *cm, struct ucm_conn *conn, enum phase phase)
+{
+	struct ucm_lane *lane = lane_of(conn);
+	enum phase was = conn->flight.phase;
+	struct ucm_conn *next = TAILQ_FIRST(&lane->queue);
+
+	conn->flight.phase = phase;
+	if (was == QUEUED)
+		TAILQ_REMOVE(&lane->queue, conn, link);
+	if (was != FLYING)
+		return;
+	lane->flying--;
+	/* On the way out, a queued handshake is about to be closed too. */
+	if (next && (!cm->exiting || conn->flight.lane == UCM_LANE_DREQ)) {
+		TAILQ_REMOVE(&lane->queue, next, link);
+		launch(cm, next);
+	}
+}
+
+void ucm_pace_start(struct ucm_cm *cm, struct ucm_conn *conn, enum ucm_lane_kind lane)
+{
+	conn->flight = (struct ucm_flight){ .lane = lane };
+	enter_window(cm, conn);
+}
+
+void ucm_pace_stop(struct ucm_cm *cm, struct ucm_conn *conn)
+{
+	ucm_timer_cancel(&cm->conn_timers, &conn->timer);
+	leave_window(cm, conn, IDLE);
+}
+
+static void heard(struct ucm_cm *cm, const struct ucm_conn *conn, uint32_t seq)
+{
+	struct ucm_lane *lane = lane_of(conn);
+
+	conn->peer->answered_at = cm->now;
+	if (later(seq, lane->heard_seq))
+		lane->heard_seq = seq;
+}
+
+void ucm_pace_answered(struct ucm_cm *cm, struct ucm_conn *conn, const struct ucm_msg *answer)
+{
+	const struct ucm_flight *flight = &conn->flight;
+	struct ucm_lane *lane = lane_of(conn);
+	struct ucm_peer *peer = conn->peer;
+	bool to_first = ucm_msg_extended(answer) ? !answer->echo : flight->sent == 1;
+	uint32_t seq = to_first ? flight->first_seq : flight->last_seq;
+
+	if (flight->sent) {
+		heard(cm, conn, seq);
+		lane->progress_at = cm->now;
+		if (later(seq, lane->answered_seq))
+			lane->answered_seq = seq;
+	}
+	if (flight->sent && to_first && !answer->rtns) {
+		/* The sample includes the peer's application; one long pause must not rule it. */
+		uint64_t limit = 2 * peer_timeout(cm, peer);
+		uint32_t sample = (uint32_t)MIN(cm->now - flight->first_sent + 1, limit);
+
+		rtt_add(&peer->rtt, sample);
+		rtt_add(&cm->rtt, sample);
+	}
+	ucm_pace_stop(cm, conn);
+}
+
+void ucm_pace_wait(struct ucm_cm *cm, struct ucm_conn *conn, const struct ucm_msg *mra)
+{
+	uint64_t age = cm->now - conn->flight.first_sent;
+	uint64_t wait;
+
+	if (conn->flight.phase == QUEUED)
+		return;
+	heard(cm, conn, conn->flight.last_seq);
+	leave_window(cm, conn, WAITING);
+	/*
+	 * Asking again only guards against loss if the peer holds the message, but it is the way
+	 * in if the peer was too busy to. Either way the load fades as the wait goes on.
+	 */
+	wait = MAX(ucm_wire_time(mra->wait), mra->reason == UCM_REASON_BUSY ? age / 4 : age);
+	wait = jitter(cm, MIN(wait, WAIT_MAX));
+	ucm_timer_arm(&cm->conn_timers, &conn->timer, ucm_timer_round(cm->now + wait + 1, GRAIN));
+}
+
+bool ucm_pace_repeat(struct ucm_cm *cm, struct ucm_conn *conn)
+{
+	if (conn->flight.phase == QUEUED)
+		return false;
+	if (conn->flight.phase == WAITING) {
+		ucm_timer_cancel(&cm->conn_timers, &conn->timer);
+		enter_window(cm, conn);
+	} else {
+		transmit(cm, conn);
+	}
+	return true;
+}
+
+/*
+ * When a whole window goes unanswered, a stalled peer is likelier than so much loss. One message
+ * is resent as a scout, and the rest wait to see what becomes of it.
+ */
+static bool leaves_it_to_a_scout(const struct ucm_conn *conn)
+{
+	const struct ucm_flight *flight = &conn->flight;
+	struct ucm_lane *lane = lane_of(conn);
+
+	if (flight->tries > SCOUTED_TRIES || later(lane->heard_seq, flight->last_seq))
+		return false;
+	if (later(lane->scout_seq, flight->last_seq))
+		return true;
+	lane->scout_seq = lane->sent_seq + 1;
+	return false;
+}
+
+/* The peer is working through messages that were sent before this one. */
+static bool awaits_its_turn(const struct ucm_cm *cm, const struct ucm_conn *conn)
+{
+	const struct ucm_lane *lane = lane_of(conn);
+
+	return lane->progress_at && !later(lane->answered_seq, conn->flight.last_seq) &&
+	       cm->now < lane->progress_at + peer_timeout(cm, conn->peer);
+}
+
+bool ucm_pace_expire(struct ucm_cm *cm, struct ucm_conn *conn)
+{
+	struct ucm_flight *flight = &conn->flight;
+	bool adaptive = !cm->schedules[flight->lane].first;
+	uint64_t late = cm->now - conn->timer.due;
+
+	if (flight->phase == WAITING) {
+		enter_window(cm, conn);
+		return true;
+	}
+	/* Time that this process spent stopped is not the peer's silence. */
+	if (late > UCM_SECOND && conn->timer.due < deadline(cm, conn))
+		flight->since += late;
+	if (cm->now >= deadline(cm, conn)) {
+		UCM_CM_COUNT(cm, timeouts);
+		return false;
+	}
+	if (adaptive && awaits_its_turn(cm, conn)) {
+		arm(cm, conn, lane_of(conn)->progress_at, 0);
+		return true;
+	}
+
+	if (flight->tries < UINT8_MAX)
+		flight->tries++;
+	if (flight->tries < cm->config.retry && !(adaptive && leaves_it_to_a_scout(conn))) {
+		transmit(cm, conn);
+		if (conn->state == UCM_REQ_SENT)
+			cm->actions.unanswered(cm->host, conn->owner);
+	}
+	if (flight->tries == MUTE_TRIES && conn->peer->kind != UCM_PEER_EXTENDED)
+		leave_window(cm, conn, STRAYING);
+	arm(cm, conn, cm->now, flight->tries);
+	return true;
+}

@@ -1,0 +1,133 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+#include "cm/watch.h"
+
+static uint64_t share(const struct ucm_cm *cm, unsigned int divisor)
+{
+	return MAX(cm->config.keepalive * UCM_MS / divisor, UCM_MS);
+}
+
+static void arm_at(struct ucm_cm *cm, struct ucm_peer *peer, uint64_t due)
+{
+	if (cm->config.keepalive)
+		ucm_timer_arm(&cm->peer_timers, &peer->timer, due);
+}
+
+void ucm_watch_arm(struct ucm_cm *cm, struct ucm_peer *peer, uint64_t from, unsigned int divisor)
+{
+	arm_at(cm, peer, from + share(cm, divisor));
+}
+
+/*
+ * A silence lasts between a fifth and a quarter of the keepalive time. The spread keeps many
+ * peers from pinging together, and lets one side's ping spare the other its own.
+ */
+static void arm_silence(struct ucm_cm *cm, struct ucm_peer *peer)
+{
+	uint64_t spread = MIN(share(cm, 20), UINT32_MAX);
+
+	ucm_watch_arm(cm, peer, peer->watch.heard_at + ucm_random_below(&cm->random, spread), 5);
+}
+
+bool ucm_watch_is_due(struct ucm_cm *cm, struct ucm_peer *peer)
+{
+	if (peer->watch.doubt || cm->now >= peer->watch.heard_at + share(cm, 5))
+		return true;
+	arm_silence(cm, peer);
+	return false;
+}
+
+struct ucm_conn *ucm_watch_any(const struct ucm_peer *peer)
+{
+	struct ucm_conn *conn = TAILQ_FIRST(&peer->watch.watched);
+
+	return conn ? conn : TAILQ_FIRST(&peer->watch.probed);
+}
+
+static struct ucm_conn_list *list_of(const struct ucm_conn *conn)
+{
+	return conn->probed ? &conn->peer->watch.probed : &conn->peer->watch.watched;
+}
+
+void ucm_watch_move(struct ucm_conn *conn, bool probed)
+{
+	TAILQ_REMOVE(list_of(conn), conn, link);
+	conn->probed = probed;
+	TAILQ_INSERT_TAIL(list_of(conn), conn, link);
+}
+
+void ucm_watch_rest(struct ucm_cm *cm, struct ucm_peer *peer)
+{
+	struct ucm_watch *watch = &peer->watch;
+
+	while (!TAILQ_EMPTY(&watch->probed))
+		ucm_watch_move(TAILQ_FIRST(&watch->probed), false);
+	watch->phase = UCM_WATCH_QUIET;
+	watch->doubt = false;
+	watch->heard_at = cm->now;
+	arm_silence(cm, peer);
+}
+
+void ucm_watch_sweep(struct ucm_cm *cm, struct ucm_peer *peer)
+{
+	struct ucm_watch *watch = &peer->watch;
+
+	if (!cm->config.keepalive)
+		return;
+	while (!TAILQ_EMPTY(&watch->watched))
+		ucm_watch_move(TAILQ_FIRST(&watch->watched), true);
+	if (watch->phase != UCM_WATCH_SWEEPING)
+		arm_at(cm, peer, cm->now);
+	watch->phase = UCM_WATCH_SWEEPING;
+}
+
+void ucm_watch_heard(struct ucm_cm *cm, struct ucm_peer *peer, uint64_t incarnation)
+{
+	const struct ucm_conn *conn = ucm_watch_any(peer);
+	struct ucm_watch *watch = &peer->watch;
+
+	if (!conn)
+		return;
+	if (incarnation == conn->incarnation) {
+		/* uDAPL has no incarnation, so its messages may be a successor's. */
+		if (!incarnation || watch->doubt || watch->phase == UCM_WATCH_SWEEPING)
+			return;
+		watch->heard_at = cm->now;
+		if (watch->phase != UCM_WATCH_QUIET)
+			ucm_watch_rest(cm, peer);
+	} else if (incarnation && conn->incarnation && watch->phase <= UCM_WATCH_PINGING) {
+		/* Incarnations have no order: this may be a successor, or a predecessor's
+		 * straggler. */
+		watch->doubt = true;
+		if (watch->phase == UCM_WATCH_QUIET)
+			arm_at(cm, peer, cm->now);
+	} else {
+		ucm_watch_sweep(cm, peer);
+	}
+}
+
+void ucm_watch_add(struct ucm_cm *cm, struct ucm_conn *conn)
+{
+	struct ucm_peer *peer = conn->peer;
+	const struct ucm_conn *other = ucm_watch_any(peer);
+
+	TAILQ_INSERT_TAIL(&peer->watch.watched, conn, link);
+	peer->watch.digest += conn->id + conn->remote_id;
+	conn->ping_round = peer->watch.round;
+	if (!other)
+		ucm_watch_rest(cm, peer);
+	else if (other->incarnation != conn->incarnation)
+		ucm_watch_heard(cm, peer, conn->incarnation);
+}
+
+void ucm_watch_remove(struct ucm_cm *cm, struct ucm_conn *conn)
+{
+	struct ucm_peer *peer = conn->peer;
+
+	TAILQ_REMOVE(list_of(conn), conn, link);
+	conn->probed = false;
+	peer->watch.digest -= conn->id + conn->remote_id;
+	if (!ucm_watch_any(peer)) {
+		peer->watch.phase = UCM_WATCH_QUIET;
+		ucm_timer_cancel(&cm->peer_timers, &peer->timer);
+	}
+}
