@@ -109,6 +109,19 @@ bool ucm_addr_recover(const uint8_t prefix[8], struct ucm_addr *addr)
 	return true;
 }
 
+/*
+ * The membership bit of the P_Key marks a native name. On a little-endian host it is also bit 7 of
+ * a plain link-local address's interface index. Such an address has no flow label, and its index
+ * is less than any scope id that holds a LID or the default P_Key, the only one that RoCE has.
+ */
+static bool in6_is_native(const struct sockaddr_in6 *in6)
+{
+	if (!in6->sin6_flowinfo && ucm_gid_is_link_local(in6->sin6_addr.s6_addr) &&
+	    in6->sin6_scope_id < UCM_PKEY_DEFAULT)
+		return false;
+	return ntohl(in6->sin6_scope_id) >> 16 & UCM_PKEY_MEMBER;
+}
+
 static int decode_in6(const struct sockaddr_in6 *in6, struct ucm_addr *addr)
 {
 	const uint32_t scope = ntohl(in6->sin6_scope_id);
@@ -116,7 +129,7 @@ static int decode_in6(const struct sockaddr_in6 *in6, struct ucm_addr *addr)
 	struct ucm_addr name = { .port = ntohs(in6->sin6_port) };
 
 	memcpy(name.gid, &in6->sin6_addr, sizeof(name.gid));
-	if (scope >> 16 & UCM_PKEY_MEMBER) {
+	if (in6_is_native(in6)) {
 		if (flow >> 24 > UCM_SL_MAX)
 			return -EINVAL;
 		name.qpn = flow & UCM_QPN_MAX;

@@ -8,6 +8,8 @@
 #include "util/os.h"
 
 #define LINE_MAX_BYTES 400
+/* fi_log() cuts at 1024 bytes, which would lose the end of the line. */
+#define ESCAPED_MAX_BYTES 960
 #define LINES_PER_SECOND 20
 
 static const struct fi_provider *log_provider;
@@ -64,7 +66,7 @@ void ucm_log_write(struct ucm_log_site *site, enum fi_log_level level, const cha
 	(void)vsnprintf(raw, sizeof(raw), format, args);
 	va_end(args);
 	ucm_escape(raw, text);
-	fi_log(log_provider, level, FI_LOG_CORE, func, line, "%s%s\n", text,
+	fi_log(log_provider, level, FI_LOG_CORE, func, line, "%.*s%s\n", ESCAPED_MAX_BYTES, text,
 	       lines == LINES_PER_SECOND ? " (no more of these for a second)" : "");
 	errno = saved_errno;
 }
