@@ -27,3 +27,4 @@ include fabtests-ucm/bench/Makefile.include
 include fabtests-ucm/faults/Makefile.include
 include fabtests-ucm/mpi/Makefile.include
 include contrib/Makefile.include
+include scripts/Makefile.include
