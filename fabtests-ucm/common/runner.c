@@ -26,6 +26,9 @@ struct run {
 	const struct test *test;
 	bool two;
 	char name[128];
+	pid_t pid; /* 0 until it has started */
+	int output;
+	uint64_t start;
 };
 
 static const struct adapter adapters[] = {
@@ -70,14 +73,22 @@ static void plan_run(const struct test *test, bool two, char *const *patterns)
 	runs[run_count++] = run;
 }
 
-static void plan(char *const *patterns)
+static void plan_group(bool concurrent, char *const *patterns)
 {
 	for (const struct test *test = tests; test; test = test->next) {
+		if (test->concurrent != concurrent)
+			continue;
 		if (test->on != TWO)
 			plan_run(test, false, patterns);
 		if (test->on != ONE)
 			plan_run(test, true, patterns);
 	}
+}
+
+static void plan(char *const *patterns)
+{
+	plan_group(true, patterns);
+	plan_group(false, patterns);
 }
 
 /* Returns whether the loader or libfabric would already have read one of the variables. */
@@ -163,28 +174,32 @@ static void show_output(int output)
 	OK(fclose(file));
 }
 
-static bool run_and_report(const struct run *run, size_t number)
+static void start_run(struct run *run)
+{
+	run->output = memfd_create("output", MFD_CLOEXEC);
+	run->start = now_ms();
+	CHECK(run->output >= 0);
+	OK(fcntl(run->output, F_SETFL, O_APPEND));
+	run->pid = fork();
+	CHECK(run->pid >= 0);
+	if (!run->pid)
+		run_child(run, run->output);
+}
+
+static bool finish_run(const struct run *run, size_t number)
 {
 	const struct test *test = run->test;
-	const int output = memfd_create("output", MFD_CLOEXEC);
-	const uint64_t start = now_ms();
+	const int output = run->output;
+	const int status =
+	        supervise(run->pid, test->deadline ? test->deadline : DEFAULT_DEADLINE, output);
 	bool passed;
-	int status;
-	pid_t pid;
 
-	CHECK(output >= 0);
-	OK(fcntl(output, F_SETFL, O_APPEND));
-	pid = fork();
-	CHECK(pid >= 0);
-	if (!pid)
-		run_child(run, output);
-	status = supervise(pid, test->deadline ? test->deadline : DEFAULT_DEADLINE, output);
 	if (test->restore)
 		test->restore();
 
 	passed = status == EXIT_SUCCESS || status == EXIT_SKIP;
 	printf("%s %zu - %s # %s%.2f s\n", passed ? "ok" : "not ok", number, run->name,
-	       status == EXIT_SKIP ? "SKIP " : "", (double)(now_ms() - start) / 1000);
+	       status == EXIT_SKIP ? "SKIP " : "", (double)(now_ms() - run->start) / 1000);
 	if (status != EXIT_SUCCESS || getenv("TEST_VERBOSE"))
 		show_output(output);
 	close(output);
@@ -234,7 +249,12 @@ int main(int argc, char **argv)
 	if (run_count)
 		start_libfabric();
 	printf("1..%zu%s\n", run_count, run_count ? "" : " # SKIP no test matches");
-	for (size_t i = 0; i < run_count; i++)
-		failures += !run_and_report(&runs[i], i + 1);
+	for (size_t i = 0; i < run_count && runs[i].test->concurrent; i++)
+		start_run(&runs[i]);
+	for (size_t i = 0; i < run_count; i++) {
+		if (!runs[i].pid)
+			start_run(&runs[i]);
+		failures += !finish_run(&runs[i], i + 1);
+	}
 	return failures ? EXIT_FAILURE : EXIT_SUCCESS;
 }

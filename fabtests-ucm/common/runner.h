@@ -53,6 +53,9 @@ struct test {
 	const char *env;
 	/* Start from a new program image, in which libfabric has not yet been called. */
 	bool fresh;
+	/* It changes and counts nothing outside its processes. All such tests run first, at once.
+	 */
+	bool concurrent;
 	/* Seconds; 0 is 120. */
 	unsigned int deadline;
 	/* Runs in the runner's process afterwards, however the test ended. */
