@@ -22,6 +22,8 @@ AC_CHECK_HEADERS([sys/sdt.h])
 
 PKG_CHECK_MODULES([CRITERION], [criterion], [have_criterion=yes], [have_criterion=no])
 AM_CONDITIONAL([HAVE_CRITERION], [test "$have_criterion" = yes])
+AC_CHECK_HEADER([dat2/udat.h], [have_udapl=yes], [have_udapl=no])
+AM_CONDITIONAL([HAVE_UDAPL], [test "$have_udapl" = yes])
 
 PKG_CHECK_MODULES([MPI], [ompi-c], [have_mpi=yes], [have_mpi=no])
 AM_CONDITIONAL([HAVE_MPI], [test "$have_mpi" = yes])

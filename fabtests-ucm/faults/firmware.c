@@ -1,0 +1,133 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/* An adapter whose commands take time or stall, and that runs out of QPs. */
+#include "storm.h"
+
+#define COMMAND_USEC 20000
+#define STORM_SIZE 64
+#define BYSTANDERS 3
+#define ROOM 8
+
+/* Connects from the server's own adapter, so that the server has a second peer. */
+static void connect_bystanders(const struct pair *pair)
+{
+	struct pair other = { .server = pair->server, .name = pair->name };
+
+	node_open(&other.client, server_adapter);
+	for (size_t i = 0; i < BYSTANDERS; i++)
+		pair_cycle(&other);
+	node_close(&other.client);
+}
+
+/* The test has one thread, so a call that stalled in it would end the test at its deadline. */
+static void stall_server_towards_client(enum shim_call call)
+{
+	struct pair pair;
+	struct fid_ep *client_ep, *server_ep;
+	uint8_t gid[16];
+
+	shim_slow_install();
+	adapter_gid(client_adapter, gid);
+	shim_slow_stall(call, gid);
+	pair_listen(&pair);
+	client_ep = connect_to(&pair.client, &pair.name);
+	server_ep = accept_next(&pair.server);
+	EVENTUALLY(shim_slow_stalled());
+
+	connect_bystanders(&pair);
+	sleep_ms(2000);
+	connect_bystanders(&pair);
+	CHECK(shim_slow_stalled());
+	expect_no_event(pair.client.eq);
+
+	shim_slow_release();
+	pair.client_ep = client_ep;
+	pair.server_ep = server_ep;
+	expect_event(pair.client.eq, FI_CONNECTED, &client_ep->fid);
+	expect_event(pair.server.eq, FI_CONNECTED, &server_ep->fid);
+	pair_exchange(&pair);
+	pair_close(&pair);
+}
+
+TEST(stalled_create_ah_delays_no_other_peer, .on = TWO, .concurrent = true)
+{
+	stall_server_towards_client(SHIM_create_ah);
+}
+
+TEST(stalled_modify_qp_delays_no_other_peer, .on = TWO, .concurrent = true)
+{
+	stall_server_towards_client(SHIM_modify_qp);
+}
+
+TEST(endpoint_closes_while_its_modify_qp_is_stalled, .on = TWO, .concurrent = true)
+{
+	struct pair pair;
+	uint8_t gid[16];
+
+	shim_slow_install();
+	adapter_gid(client_adapter, gid);
+	shim_slow_stall(SHIM_modify_qp, gid);
+	pair_listen(&pair);
+	pair.client_ep = connect_to(&pair.client, &pair.name);
+	pair.server_ep = accept_next(&pair.server);
+	EVENTUALLY(shim_slow_stalled());
+
+	CLOSE(pair.server_ep);
+	pair.server_ep = NULL;
+	expect_error(pair.client.eq, FI_ECONNREFUSED, &pair.client_ep->fid);
+	shim_slow_release();
+	pair_disconnect(&pair);
+	pair_cycle(&pair);
+	pair_close(&pair);
+}
+
+/* On one adapter, so that the overlap is within one port's work. */
+TEST(slow_calls_overlap_in_a_storm, .on = ONE, .concurrent = true)
+{
+	struct storm storm;
+
+	shim_slow_install();
+	storm_open(&storm, STORM_SIZE);
+	shim_slow_delay(COMMAND_USEC);
+	storm_connect(&storm);
+	note("overlap: modify_qp %u, create_qp %u", shim_slow_overlap(SHIM_modify_qp),
+	     shim_slow_overlap(SHIM_create_qp));
+	CHECK_GE(shim_slow_overlap(SHIM_modify_qp), 3);
+	CHECK_GE(shim_slow_overlap(SHIM_create_qp), 2);
+	storm_shut_down(&storm);
+	storm_close(&storm);
+}
+
+/* Opens as many endpoints as the device has room for, and closes them again. */
+static void fill_device(const struct node *node, size_t queue_size)
+{
+	struct fi_info *info = fi_dupinfo(node->info);
+	struct fid_ep *eps[ROOM + 1];
+
+	CHECK(info);
+	info->tx_attr->size = info->rx_attr->size = queue_size;
+	for (size_t i = 0; i < ROOM; i++)
+		OK(try_ep_open(node, info, &eps[i]));
+	CHECK_EQ(try_ep_open(node, info, &eps[ROOM]), -FI_ENOMEM);
+	for (size_t i = 0; i < ROOM; i++)
+		CLOSE(eps[i]);
+	fi_freeinfo(info);
+}
+
+TEST(pool_gives_way_when_the_device_runs_out_of_qps, .on = ONE, .concurrent = true)
+{
+	struct pair pair;
+
+	shim_slow_install();
+	pair_listen(&pair);
+	shim_slow_limit_qps(ROOM);
+	fill_device(&pair.client, 16);
+	EVENTUALLY(counter(&pair.client, "qp_recycled") > 0);
+	/* The ready QPs have the wrong size for these, and then belong to another domain. */
+	fill_device(&pair.client, 512);
+	fill_device(&pair.server, 16);
+
+	/* QPs in timewait are all that the device has left. */
+	for (size_t i = 0; i < ROOM; i++)
+		pair_cycle(&pair);
+	pair_close(&pair);
+}

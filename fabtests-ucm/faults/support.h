@@ -1,0 +1,69 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/* What the fault suites need beyond the harness. */
+#ifndef FAULTS_SUPPORT_H
+#define FAULTS_SUPPORT_H
+
+#include "../common/harness.h"
+#include "shim/shim.h"
+
+#define MESSAGE_SIZE 200
+
+/* Puts the test's two sides on new adapters; remove_spares() must be its restore function. */
+void use_spares(const char *address_kind);
+void reroute_spares(void);
+void remove_spares(void);
+
+/* Gives both directions between rxeA and rxeB these netem options. */
+void impair(const char *options);
+void heal(void);
+
+void adapter_gid(const struct adapter *adapter, uint8_t gid[16]);
+/* The LID that the shim gives port 1. */
+uint16_t adapter_lid(const struct adapter *adapter);
+
+/* Fields of a native name. */
+uint32_t name_qpn(const struct name *name);
+uint16_t name_lid(const struct name *name);
+struct name make_name(const struct adapter *via, const uint8_t gid[16], uint16_t port, uint32_t qpn,
+                      uint16_t lid);
+struct fid_pep *listen_at(const struct node *node, uint16_t port, struct name *name);
+
+/* ep_open() that returns the error of whichever call fails, and then leaves *@ep alone. */
+int try_ep_open(const struct node *node, struct fi_info *info, struct fid_ep **ep);
+
+/* One end of a connection whose other end is in another process. */
+struct end {
+	struct node node;
+	struct fid_pep *pep;
+	struct fid_ep *ep;
+};
+
+/* Listens on the server's adapter, tells @client where, and accepts one connection. */
+void end_serve(struct end *end, const struct peer *client);
+void end_dial(struct end *end, const struct peer *server);
+/* Both ends call this; each sends a message and checks the other's. */
+void end_exchange(const struct end *end);
+void end_close(struct end *end);
+
+/* A datagram endpoint with an address vector. */
+struct dgram {
+	struct node node;
+	struct fid_av *av;
+	struct fid_ep *ep;
+};
+
+void dgram_open(struct dgram *dgram, const struct adapter *adapter);
+fi_addr_t dgram_insert(const struct dgram *dgram, const void *name);
+/* Sends a checked message, and returns the source that the receiver is told. */
+fi_addr_t dgram_transfer(const struct dgram *from, const struct dgram *to, fi_addr_t dest);
+/* Reads FI_CONNECTED, and inserts the datagram endpoint that it names. */
+fi_addr_t dgram_connected(const struct dgram *dgram, struct event *event);
+void dgram_close(struct dgram *dgram);
+
+/* Exactly one FI_SHUTDOWN for @ep, and nothing after it. */
+void expect_one_shutdown(const struct node *node, const struct fid_ep *ep);
+/* Connects the pair, moves data, and disconnects. */
+void pair_cycle(struct pair *pair);
+void force_qp_error(struct ibv_qp *qp);
+
+#endif
