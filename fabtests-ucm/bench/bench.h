@@ -37,7 +37,7 @@ struct options {
 extern struct options opt;
 
 /* util.c */
-_Noreturn void die(const char *format, ...) __attribute__((format(printf, 1, 2)));
+void die(const char *format, ...) __attribute__((noreturn, format(printf, 1, 2)));
 /* Returns @ret unless it is a negative error number. */
 long check(long ret, const char *what);
 #define CHECK(call) check(call, #call)

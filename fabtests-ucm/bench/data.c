@@ -162,7 +162,7 @@ static void open_buffers(void)
 	size_t size = 2 * (size_t)opt.size;
 
 	fabric_open();
-	path.window = WINDOW_BYTES / opt.size ? WINDOW_BYTES / opt.size : 1;
+	path.window = opt.size < WINDOW_BYTES ? WINDOW_BYTES / opt.size : 1;
 	if (path.window > MAX_WINDOW)
 		path.window = MAX_WINDOW;
 	if (path.window > opt.queue)
