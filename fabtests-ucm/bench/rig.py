@@ -157,10 +157,9 @@ class Rig:
 
     def verbs_calls(self, run):
         """The preload counts whole processes, so take away a run that lacks the measured round."""
-        if "-w" in run.arguments:
-            before, connections = replace(run, arguments="storm"), run.count
-        else:
-            before, connections = replace(run, count=1), run.count - 1
+        before = replace(run, arguments="storm") if run.pool else replace(run, count=1)
+        # A cold run makes one connection besides its count.
+        connections = run.count - 1
         calls = self.count_verbs(run) - self.count_verbs(before)
         result = {f"calls.{call}": count / connections for call, count in calls.items()}
         result["calls"] = sum(count for call, count in calls.items()

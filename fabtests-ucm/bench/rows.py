@@ -6,6 +6,7 @@ from typing import Optional
 
 from rig import Run
 
+CEILING = "  ceiling: bare libibverbs"
 WARM_POOL = 1024
 PLOT_COUNTS = (100, 300, 1000, 3000, 10000)
 # The time that verbs takes grows faster than the count.
@@ -41,7 +42,7 @@ def versus(title, figure, run, **target):
 
 
 def ceiling(figure, run):
-    return versus("  ceiling: bare libibverbs", figure, replace(run, provider="bare"))
+    return versus(CEILING, figure, replace(run, provider="bare"))
 
 
 def one_at_a_time(run, gain):
@@ -75,9 +76,10 @@ def warm(run):
     return replace(run, arguments=f"{run.arguments} -w", pool=WARM_POOL)
 
 
-def curve(provider):
-    return [Line(f"{provider}, {count:,}", "connect_us", storm(count, provider))
-            for count in PLOT_COUNTS if provider != "verbs" or count <= MOST_FOR_VERBS]
+def point(count):
+    verbs = storm(count, "verbs") if count <= MOST_FOR_VERBS else None
+    return [Line(f"{count:,}", "connect_us", storm(count), verbs),
+            Line(CEILING, "connect_us", storm(count, "bare"), verbs)]
 
 
 SERIAL = Run("ucm", "connect", 200)
@@ -123,5 +125,5 @@ ROWS = {
         versus("second round", "second_us", MPI),
     ], rounds=1),
     "plot": Row("time per connection against the number made at once",
-                curve("ucm") + curve("verbs") + curve("bare"), rounds=1),
+                [line for count in PLOT_COUNTS for line in point(count)], rounds=1),
 }
