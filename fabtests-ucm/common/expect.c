@@ -3,6 +3,7 @@
 #include "expect.h"
 
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 
 #include <rdma/fi_errno.h>
@@ -133,4 +134,24 @@ void expect_no_completion(struct fid_cq *cq)
 	if (next_completion(cq, QUIET_MS, &got))
 		FAIL("unexpected completion of context %p, error %d (%s)", got.context, got.err,
 		     got.text);
+}
+
+void expect_each_once(struct fid_cq *cq, int err, uintptr_t first, size_t count)
+{
+	bool *seen = calloc(count, sizeof(*seen));
+	struct completion got;
+
+	CHECK(seen);
+	for (size_t i = 0; i < count; i++) {
+		size_t index;
+
+		if (!next_completion(cq, PATIENCE_MS, &got))
+			FAIL("only %zu of %zu completions came", i, count);
+		index = (uintptr_t)got.context - first;
+		if (got.err != err || index >= count || seen[index])
+			FAIL("completion %zu of %zu has context %p, error %d (%s)", i, count,
+			     got.context, got.err, got.text);
+		seen[index] = true;
+	}
+	free(seen);
 }

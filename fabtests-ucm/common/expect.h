@@ -41,6 +41,8 @@ void expect_no_event(struct fid_eq *eq);
 struct completion expect_completion(struct fid_cq *cq, const void *context);
 struct completion expect_cq_error(struct fid_cq *cq, int err, const void *context);
 void expect_no_completion(struct fid_cq *cq);
+/* The next @count entries have the contexts @first, @first + 1... in any order, and error @err. */
+void expect_each_once(struct fid_cq *cq, int err, uintptr_t first, size_t count);
 
 #ifndef TEST_HARNESS_SOURCE
 #define expect_event(...) HERE(expect_event(__VA_ARGS__))
@@ -48,6 +50,7 @@ void expect_no_completion(struct fid_cq *cq);
 #define expect_no_event(...) HERE(expect_no_event(__VA_ARGS__))
 #define expect_completion(...) HERE(expect_completion(__VA_ARGS__))
 #define expect_cq_error(...) HERE(expect_cq_error(__VA_ARGS__))
+#define expect_each_once(...) HERE(expect_each_once(__VA_ARGS__))
 #define expect_no_completion(...) HERE(expect_no_completion(__VA_ARGS__))
 #endif
 

@@ -64,6 +64,12 @@ void node_close(struct node *node)
 	memset(node, 0, sizeof(*node));
 }
 
+void node_reopen_cq(struct node *node, struct fi_cq_attr attr)
+{
+	CLOSE(node->cq);
+	OK(fi_cq_open(node->domain, &attr, &node->cq, NULL));
+}
+
 uint64_t counter(const struct node *node, const char *name)
 {
 	const struct fi_ucm_ops_counters *ops;
@@ -81,6 +87,26 @@ struct name name_of(struct fid *fid)
 
 	OK(fi_getname(fid, &name.sa, &name.len));
 	return name;
+}
+
+struct name ip_name(const char *ip, uint16_t port)
+{
+	struct name name = { .in6 = { .sin6_family = AF_INET6, .sin6_port = htons(port) },
+		             .len = sizeof(name.in6) };
+
+	if (strchr(ip, ':')) {
+		CHECK_EQ(inet_pton(AF_INET6, ip, &name.in6.sin6_addr), 1);
+		return name;
+	}
+	name.in.sin_family = AF_INET;
+	name.len = sizeof(name.in);
+	CHECK_EQ(inet_pton(AF_INET, ip, &name.in.sin_addr), 1);
+	return name;
+}
+
+bool same_name(const struct name *name, const void *addr)
+{
+	return addr && memcmp(&name->sa, addr, name->len) == 0;
 }
 
 struct fid_pep *pep_create(const struct node *node)
@@ -137,6 +163,37 @@ struct fid_ep *accept_next(const struct node *node)
 	return ep;
 }
 
+void reject(struct fid_pep *pep, struct fi_info *request, const void *data, size_t len)
+{
+	OK(fi_reject(pep, request->handle, data, len));
+	fi_freeinfo(request);
+}
+
+struct event expect_connect_error(const struct node *node, const struct name *name, int err)
+{
+	struct fid_ep *ep = connect_to(node, name);
+	const struct event event = expect_error(node->eq, err, &ep->fid);
+
+	CLOSE(ep);
+	return event;
+}
+
+void start_recv(const struct node *node, struct fid_ep *ep, size_t len, uintptr_t n)
+{
+	OK(fi_recv(ep, node->buf, len, node->desc, FI_ADDR_UNSPEC, CTX(n)));
+}
+
+void start_send(const struct node *node, struct fid_ep *ep, size_t len, uintptr_t n)
+{
+	OK(fi_send(ep, node->buf, len, node->desc, 0, CTX(n)));
+}
+
+void pair_await(const struct pair *pair)
+{
+	expect_event(pair->client.eq, FI_CONNECTED, &pair->client_ep->fid);
+	expect_event(pair->server.eq, FI_CONNECTED, &pair->server_ep->fid);
+}
+
 void pair_listen(struct pair *pair)
 {
 	memset(pair, 0, sizeof(*pair));
@@ -151,8 +208,7 @@ void pair_connect(struct pair *pair)
 		pair->client_ep = ep_open(&pair->client, NULL);
 	OK(fi_connect(pair->client_ep, &pair->name.sa, NULL, 0));
 	pair->server_ep = accept_next(&pair->server);
-	expect_event(pair->client.eq, FI_CONNECTED, &pair->client_ep->fid);
-	expect_event(pair->server.eq, FI_CONNECTED, &pair->server_ep->fid);
+	pair_await(pair);
 }
 
 void pair_open(struct pair *pair)

@@ -6,6 +6,7 @@
 #ifndef TEST_HARNESS_H
 #define TEST_HARNESS_H
 
+#include <arpa/inet.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -69,7 +70,13 @@ void node_open_info(struct node *node, struct fi_info *info);
 void node_close(struct node *node);
 uint64_t counter(const struct node *node, const char *name);
 
+/* Replaces the node's CQ, to which nothing may be bound. */
+void node_reopen_cq(struct node *node, struct fi_cq_attr attr);
+
 struct name name_of(struct fid *fid);
+/* A plain IPv4 or IPv6 address. */
+struct name ip_name(const char *ip, uint16_t port);
+bool same_name(const struct name *name, const void *addr);
 /* A passive endpoint that is bound to the node's EQ and does not listen yet. */
 struct fid_pep *pep_create(const struct node *node);
 struct fid_pep *listen_on(const struct node *node, struct name *name);
@@ -81,11 +88,21 @@ struct fid_ep *ep_open(const struct node *node, struct fi_info *info);
 /* These start one side of a connection, without waiting for FI_CONNECTED. */
 struct fid_ep *connect_to(const struct node *node, const struct name *name);
 struct fid_ep *accept_next(const struct node *node);
+/* Rejects the request of an FI_CONNREQ event, and frees its info. */
+void reject(struct fid_pep *pep, struct fi_info *request, const void *data, size_t len);
+/* Connects a new endpoint, which must fail with @err; closes it and returns the error entry. */
+struct event expect_connect_error(const struct node *node, const struct name *name, int err);
+
+/* Post @len bytes at the start of the node's buffer, with the context CTX(@n). */
+void start_recv(const struct node *node, struct fid_ep *ep, size_t len, uintptr_t n);
+void start_send(const struct node *node, struct fid_ep *ep, size_t len, uintptr_t n);
 
 /* Opens the nodes and the listener. */
 void pair_listen(struct pair *pair);
 /* Connects and accepts; opens the client's endpoint unless the caller has. */
 void pair_connect(struct pair *pair);
+/* Waits for FI_CONNECTED on both endpoints. */
+void pair_await(const struct pair *pair);
 /* pair_listen(), then pair_connect(). */
 void pair_open(struct pair *pair);
 /* Closes the endpoints that are not NULL, and forgets them. */
@@ -105,6 +122,9 @@ void pair_exchange(const struct pair *pair);
 #define ep_open(...) HERE(ep_open(__VA_ARGS__))
 #define connect_to(...) HERE(connect_to(__VA_ARGS__))
 #define accept_next(...) HERE(accept_next(__VA_ARGS__))
+#define expect_connect_error(...) HERE(expect_connect_error(__VA_ARGS__))
+#define start_recv(...) HERE(start_recv(__VA_ARGS__))
+#define start_send(...) HERE(start_send(__VA_ARGS__))
 #define pair_connect(...) HERE(pair_connect(__VA_ARGS__))
 #define pair_open(...) HERE(pair_open(__VA_ARGS__))
 #define pair_close(...) HERE(pair_close(__VA_ARGS__))

@@ -68,6 +68,16 @@ void peer_kill(struct peer *peer)
 	CHECK_EQ(peer_reap(peer), SIGKILL);
 }
 
+void run_with(const char *variable, const char *value, void (*body)(struct peer *parent))
+{
+	struct peer child;
+
+	OK(setenv(variable, value, 1));
+	child = peer_start(body);
+	peer_join(&child);
+	OK(unsetenv(variable));
+}
+
 void shell(const char *format, ...)
 {
 	char command[1024];

@@ -25,6 +25,9 @@ void peer_join(struct peer *peer);
 /* Ends the child with SIGKILL and waits for it. */
 void peer_kill(struct peer *peer);
 
+/* Runs @body in a child with one more variable in its environment, and waits for it. */
+void run_with(const char *variable, const char *value, void (*body)(struct peer *parent));
+
 /* Runs a shell command, which must succeed. */
 void shell(const char *format, ...) __attribute__((format(printf, 1, 2)));
 

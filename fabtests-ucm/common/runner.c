@@ -62,9 +62,11 @@ void test_register(struct test *test)
 static void plan_run(const struct test *test, bool two, char *const *patterns)
 {
 	struct run run = { .test = test, .two = two };
+	const char *file = basename(test->file);
 	bool chosen = !*patterns;
 
-	(void)snprintf(run.name, sizeof(run.name), "%s%s", test->name, two ? "/two" : "");
+	(void)snprintf(run.name, sizeof(run.name), "%.*s/%s%s", (int)strcspn(file, "."), file,
+	               test->name, two ? "/two" : "");
 	for (; *patterns && !chosen; patterns++)
 		chosen = strstr(run.name, *patterns) || !fnmatch(*patterns, run.name, 0);
 	if (!chosen)

@@ -6,7 +6,7 @@
  *
  * Each test runs in a process group of its own, under a deadline, and ends at its first failed
  * check. Its output, with the provider's warnings, is shown if it fails or TEST_VERBOSE is set.
- * Arguments choose tests by substring or glob, and --list names them.
+ * A test is known as FILE/NAME. Arguments choose tests by substring or glob; --list names them.
  */
 #ifndef TEST_RUNNER_H
 #define TEST_RUNNER_H
@@ -46,7 +46,7 @@ enum placement {
 };
 
 struct test {
-	const char *name;
+	const char *file, *name;
 	void (*run)(void);
 	enum placement on;
 	/* NAME=VALUE words. Any but FI_UCM_* costs a new program image, so LD_PRELOAD works. */
@@ -65,13 +65,15 @@ struct test {
 
 void test_register(struct test *test);
 
-#define TEST(id, ...)                                                                     \
-	static void test_##id(void);                                                      \
-	__attribute__((constructor)) static void register_##id(void)                      \
-	{                                                                                 \
-		static struct test test = { .name = #id, .run = test_##id, __VA_ARGS__ }; \
-		test_register(&test);                                                     \
-	}                                                                                 \
+#define TEST(id, ...)                                                                \
+	static void test_##id(void);                                                 \
+	__attribute__((constructor)) static void register_##id(void)                 \
+	{                                                                            \
+		static struct test test = {                                          \
+			.file = __FILE__, .name = #id, .run = test_##id, __VA_ARGS__ \
+		};                                                                   \
+		test_register(&test);                                                \
+	}                                                                            \
 	static void test_##id(void)
 
 _Noreturn void test_fail(const char *file, int line, const char *format, ...)
