@@ -26,5 +26,6 @@ include fabtests-ucm/Makefile.include
 include fabtests-ucm/bench/Makefile.include
 include fabtests-ucm/faults/Makefile.include
 include fabtests-ucm/mpi/Makefile.include
+include fabtests-ucm/upstream/Makefile.include
 include contrib/Makefile.include
 include scripts/Makefile.include

@@ -28,6 +28,14 @@ AM_CONDITIONAL([HAVE_UDAPL], [test "$have_udapl" = yes])
 PKG_CHECK_MODULES([MPI], [ompi-c], [have_mpi=yes], [have_mpi=no])
 AM_CONDITIONAL([HAVE_MPI], [test "$have_mpi" = yes])
 
+AC_ARG_WITH([mpich],
+	[AS_HELP_STRING([--with-mpich=DIR], [also test with the MPICH and libfabric 2.x in DIR])],
+	[], [with_mpich=no])
+AS_IF([test "$with_mpich" != no && test ! -f "$with_mpich/include/mpi.h"],
+	[AC_MSG_ERROR([--with-mpich: there is no $with_mpich/include/mpi.h])])
+AC_SUBST([MPICH_PREFIX], [$with_mpich])
+AM_CONDITIONAL([HAVE_MPICH], [test "$with_mpich" != no])
+
 AC_ARG_ENABLE([werror],
 	[AS_HELP_STRING([--enable-werror], [treat compiler warnings as errors])])
 UCM_CFLAGS="-std=c11 -pthread -Wall -Wextra -Wshadow -Wstrict-prototypes -Wmissing-prototypes"

@@ -1,0 +1,90 @@
+# SPDX-License-Identifier: BSD-2-Clause
+# shellcheck shell=bash
+# For suites that are shell scripts. Set the array `patterns` to the suite's arguments, call
+# run_test for each test, and end with finish.
+
+scratch=$(mktemp -d)
+trap 'rm -rf -- "$scratch"' EXIT
+tests_run=0 tests_failed=0 patterns=()
+# The longest that one program may run, in seconds.
+limit=${UCM_TEST_TIMEOUT:-240}
+
+selected() {
+	local pattern
+	for pattern in "${patterns[@]:-}"; do
+		[[ $1 != *$pattern* ]] || return 0
+	done
+	return 1
+}
+
+# skip_test NAME REASON
+skip_test() {
+	! selected "$1" || echo "ok $((++tests_run)) - $1 # SKIP $2"
+}
+
+# run_test NAME COMMAND...: runs COMMAND in a subshell that stops at its first failure.
+# Its output shows only if it fails, or if UCM_TEST_VERBOSE is set.
+run_test() {
+	local name=$1 start=$SECONDS status
+	shift
+	selected "$name" || return 0
+	(
+		set -e -o pipefail
+		"$@"
+	) >"$scratch/log" 2>&1 </dev/null
+	status=$?
+	((status == 0)) || { printf 'not ' && tests_failed=$((tests_failed + 1)); }
+	echo "ok $((++tests_run)) - $name # $((SECONDS - start)) s"
+	[[ $status == 0 && -z ${UCM_TEST_VERBOSE-} ]] || tail -n 80 "$scratch/log" | sed 's/^/# /'
+}
+
+finish() {
+	echo "1..$tests_run"
+	((tests_run > 0 && tests_failed == 0))
+}
+
+fail() {
+	echo "$*"
+	exit 1
+}
+
+bounded() {
+	timeout -k 10 "$limit" "$@"
+}
+
+# port_bound PORT...: whether a UDP socket, or a listening TCP one, has any of the ports.
+port_bound() {
+	local port hex
+	for port; do
+		printf -v hex %04X "$port"
+		! grep -qE "^ *[0-9]+: \w+:$hex \w+:0000 " /proc/net/{tcp,udp}{,6} || return 0
+	done
+	return 1
+}
+
+# run_pair READY SERVER... -- CLIENT...: starts the client once the function READY succeeds.
+run_pair() {
+	local ready=$1 serve=() pid server_status=0 client_status=0 i
+	shift
+	while [ "$1" != -- ]; do
+		serve+=("$1")
+		shift
+	done
+	shift
+	timeout -k 10 "$limit" "${serve[@]}" >"$scratch/server" 2>&1 &
+	pid=$!
+	while kill -0 $pid 2>/dev/null && ! "$ready"; do
+		sleep 0.2
+	done
+	bounded "$@" || client_status=$?
+	if ((client_status)); then
+		for ((i = 0; i < 10; i++)); do
+			! kill -0 $pid 2>/dev/null || sleep 0.2
+		done
+		kill $pid 2>/dev/null || true
+	fi
+	wait $pid || server_status=$?
+	sed 's/^/server: /' "$scratch/server"
+	((client_status + server_status == 0)) ||
+		fail "exit status: server $server_status, client $client_status"
+}
