@@ -18,10 +18,11 @@ kernel_packages() {
 	return 1
 }
 
-# fetch_kernel DIR: leaves vmlinuz and a tree for modprobe in DIR.
-fetch_kernel() (
+# fetch_packages DIR: leaves vmlinuz and the unpacked tree, root, in DIR.
+fetch_packages() (
 	local names deb
 	names=$(kernel_packages) || die "apt knows no kernel package: run 'apt-get update'"
+	names+=$'\n'busybox-static
 	say "downloading ${names//$'\n'/ } for the VM (unpacked into $cache, not installed)"
 	cd -- "$1" || exit
 	xargs apt-get -q download <<<"$names" >apt.log 2>&1 ||
@@ -56,11 +57,11 @@ build_image() {
 	local work=$1.work
 	rm -rf -- "$work"
 	mkdir -p -- "$work"/{image,initrd/bin,initrd/modules}
-	fetch_kernel "$work"
+	fetch_packages "$work"
 	copy_modules "$work/root" "$work/initrd/modules"
-	cp -- "$(command -v busybox)" "$work/initrd/bin/busybox"
+	find "$work/root" -path '*/bin/busybox' -exec cp {} "$work/initrd/bin/" \;
 	install -m 755 -- "$top/scripts/lib/vm-init" "$work/initrd/init"
-	(cd -- "$work/initrd" && find . | busybox cpio -o -H newc 2>/dev/null) >"$work/image/initrd"
+	(cd -- "$work/initrd" && find . | bin/busybox cpio -o -H newc 2>/dev/null) >"$work/image/initrd"
 	mv -- "$work/vmlinuz" "$work/image/"
 	mv -- "$work/image" "$1"
 	rm -rf -- "$work"

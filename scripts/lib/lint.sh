@@ -1,0 +1,44 @@
+# SPDX-License-Identifier: BSD-2-Clause
+# shellcheck shell=bash
+# The checks that read the source. They run at the top of the tree.
+
+# sources FIND-EXPRESSION...
+sources() {
+	find .ci contrib fabtests-ucm include man prov scripts -type f \( "$@" \) | sort
+}
+
+# scripts_for REGEX: the files whose first line names such an interpreter.
+scripts_for() {
+	sources -size +0 | xargs grep -IHnE -m 1 "^#!.*($1)" | sed -n 's/:1:#!.*//p'
+}
+
+lint_clang_format() {
+	sources -name '*.[ch]' | xargs clang-format --dry-run --Werror
+}
+
+lint_shellcheck() {
+	{ sources -name '*.sh' && scripts_for 'bash|/sh| sh'; } | sort -u | xargs shellcheck -x
+}
+
+lint_pyflakes() {
+	{ sources -name '*.py' && scripts_for python; } | sort -u | xargs pyflakes3
+}
+
+lint_cppcheck() {
+	cppcheck -q -j "$(nproc)" --error-exitcode=1 --inline-suppr --std=c11 --library=posix \
+		--enable=warning,performance,portability -D_GNU_SOURCE -Iinclude -Iprov/ucm/src \
+		prov/ucm/src prov/ucm/tools
+}
+
+lint_manuals() {
+	sources -path 'man/*.[1-9]' | xargs mandoc -T lint -W warning
+}
+
+# lint_clang_tidy BUILD-DIR
+lint_clang_tidy() {
+	local flags
+	read -ra flags <<<"$(pkg-config --cflags libfabric libibverbs criterion ompi-c)"
+	sources -name '*.c' | xargs -P "$(nproc)" -I {} clang-tidy --quiet {} -- -std=c11 \
+		-D_GNU_SOURCE -DHASH_NONFATAL_OOM=1 -I"$1" -Iinclude -Iprov/ucm/src "${flags[@]}" 2>&1 |
+		sed '/^[0-9]* warnings\? generated\.$/d'
+}
