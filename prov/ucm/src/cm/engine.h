@@ -59,7 +59,7 @@ struct ucm_watch {
 	struct ucm_conn_list watched;
 	struct ucm_conn_list probed;
 	uint64_t heard_at;
-	uint32_t digest; /* the sum of both ids of each; equal at both ends when they agree */
+	uint32_t digest; /* the sum of our id less theirs, over all of them */
 	uint32_t round;
 	uint32_t nonce;
 	uint8_t phase;

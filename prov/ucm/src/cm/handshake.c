@@ -150,7 +150,7 @@ static int admit(struct ucm_cm *cm, struct ucm_cm_listener *listener, struct ucm
 	UCM_CM_COUNT(cm, requests);
 	ucm_listener_add(listener, conn->hs);
 	ucm_conn_set_state(cm, conn, UCM_REQ_RCVD);
-	if (ucm_listener_is_slow(listener))
+	if (ucm_listener_is_slow(listener, cm->now))
 		ucm_send_wait(cm, peer, req, UCM_REASON_NONE, decision_wait(listener));
 	return 0;
 }
@@ -276,15 +276,13 @@ int ucm_do_establish(struct ucm_cm *cm, struct ucm_conn *conn, const struct ucm_
 
 int ucm_do_ask_to_wait(struct ucm_cm *cm, struct ucm_conn *conn, const struct ucm_event *event)
 {
-	struct ucm_cm_listener *listener = conn->hs->listener;
+	const struct ucm_cm_listener *listener = conn->hs->listener;
 	const struct ucm_msg *msg = event->msg;
 
 	UCM_CM_COUNT_OP(cm, duplicate, msg->op);
 	/* A copy made by the network, or overtaken in it, shows no impatience. */
 	if (msg->rtns <= conn->echo && msg->rtns < UINT8_MAX)
 		return 0;
-	if (listener && listener->decided_at <= conn->hs->begun)
-		listener->stalled = true;
 	ucm_send_wait(cm, conn->peer, msg, UCM_REASON_NONE,
 	              listener ? decision_wait(listener) : QP_WAIT);
 	return 0;

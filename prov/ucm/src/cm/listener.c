@@ -6,6 +6,7 @@
 #include <string.h>
 
 #define SLOW_TURNAROUND (30 * UCM_MS)
+#define STALL (100 * UCM_MS)
 #define LEAST_TURNAROUND 100
 
 static const uint8_t any_gid[16];
@@ -153,7 +154,8 @@ void ucm_listener_free_all(struct ucm_cm *cm)
 void ucm_listener_add(struct ucm_cm_listener *listener, struct ucm_handshake *hs)
 {
 	hs->listener = listener;
-	listener->pending++;
+	if (!listener->pending++)
+		listener->busy_since = hs->begun;
 }
 
 void ucm_listener_remove(struct ucm_handshake *hs)
@@ -169,17 +171,16 @@ void ucm_listener_decided(struct ucm_handshake *hs, uint64_t now)
 {
 	struct ucm_cm_listener *listener = hs->listener;
 	/* Time spent behind other requests is left out: a busy listener is not a slow one. */
-	uint64_t sample = now - MAX(hs->begun, listener->decided_at);
+	uint64_t sample = now - listener->busy_since;
 
 	listener->turnaround = (3 * listener->turnaround + sample) / 4;
-	listener->decided_at = now;
-	listener->stalled = false;
+	listener->busy_since = now;
 	ucm_listener_remove(hs);
 }
 
-bool ucm_listener_is_slow(const struct ucm_cm_listener *listener)
+bool ucm_listener_is_slow(const struct ucm_cm_listener *listener, uint64_t now)
 {
-	return listener->stalled || listener->turnaround > SLOW_TURNAROUND;
+	return listener->turnaround > SLOW_TURNAROUND || now - listener->busy_since > STALL;
 }
 
 uint64_t ucm_listener_work(const struct ucm_cm_listener *listener)

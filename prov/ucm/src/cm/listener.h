@@ -9,12 +9,11 @@ struct ucm_cm_listener {
 	struct ucm_hash_node node;
 	struct ucm_cm_binding binding;
 	void *owner;
-	uint64_t decided_at;
+	uint64_t busy_since; /* the last decision, or the arrival that ended an idle spell */
 	uint64_t turnaround; /* smoothed time that the application spends on one request */
 	uint32_t backlog;    /* 0 until started */
 	uint32_t pending;
 	uint16_t port;
-	bool stalled; /* a requester has lost patience since the last decision */
 	bool unbound; /* kept only for its pending requests */
 	struct ucm_cm *cm;
 };
@@ -30,7 +29,7 @@ void ucm_listener_remove(struct ucm_handshake *hs);
 /* The application has accepted or rejected a pending request. */
 void ucm_listener_decided(struct ucm_handshake *hs, uint64_t now);
 /* Whether a new request is likely to wait longer than its sender's first timeout. */
-bool ucm_listener_is_slow(const struct ucm_cm_listener *listener);
+bool ucm_listener_is_slow(const struct ucm_cm_listener *listener, uint64_t now);
 /* How long the application will probably take over all that is pending. */
 uint64_t ucm_listener_work(const struct ucm_cm_listener *listener);
 

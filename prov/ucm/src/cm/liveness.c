@@ -19,6 +19,12 @@ static void describe(const struct ucm_peer *peer, struct ucm_msg *msg)
 	msg->flags = peer->open ? UCM_FLAG_HOLDS : 0;
 }
 
+/* Digests cancel out rather than match, so that an engine can disagree with itself too. */
+static bool agrees(const struct ucm_peer *peer, const struct ucm_msg *msg)
+{
+	return !(msg->token + peer->watch.digest);
+}
+
 static void send_ping(struct ucm_cm *cm, struct ucm_peer *peer)
 {
 	struct ucm_msg ping;
@@ -83,7 +89,7 @@ void ucm_liveness_ping(struct ucm_cm *cm, struct ucm_peer *peer, const struct uc
 	describe(peer, &pong);
 	ucm_send(cm, peer, &pong);
 	/* If the two sides disagree, this one must get round to asking too. */
-	if (ping->token == peer->watch.digest)
+	if (agrees(peer, ping))
 		ucm_watch_heard(cm, peer, ping->src.incarnation);
 }
 
@@ -123,13 +129,13 @@ void ucm_liveness_pong(struct ucm_cm *cm, struct ucm_peer *peer, const struct uc
 		UCM_CM_COUNT_OP(cm, duplicate, UCM_OP_PONG);
 		return;
 	}
-	if (watch->doubt || pong->token != watch->digest)
+	if (watch->doubt || !agrees(peer, pong))
 		doubt = end_disproved(cm, peer, pong);
 	if (!ucm_watch_any(peer))
 		return;
 	if (doubt)
 		start_pinging(cm, peer);
-	else if (pong->token != watch->digest)
+	else if (!agrees(peer, pong))
 		ucm_watch_sweep(cm, peer); /* one side has missed a DREQ; the probes find which */
 	else
 		ucm_watch_rest(cm, peer);

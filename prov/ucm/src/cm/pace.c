@@ -4,7 +4,6 @@
 #include "cm/send.h"
 
 #define FIRST_CONTACT (30 * UCM_MS)
-#define FIRST_CONTACT_MAX (250 * UCM_MS)
 #define SLACK (5 * UCM_MS) /* for the two schedulers */
 /* uDAPL forgets a rejected request at once, so a needless resend reaches its application. */
 #define UDAPL_FLOOR (200 * UCM_MS)
@@ -25,7 +24,8 @@ enum phase {
 	QUEUED,
 	FLYING,
 	STRAYING, /* still resent, but outside the window */
-	WAITING,
+	HELD,     /* the peer has the message, and asked for time */
+	PUT_OFF,  /* the peer had no room for it */
 };
 
 static uint64_t backoff(uint64_t first, uint64_t longest, unsigned int tries)
@@ -73,7 +73,7 @@ static uint64_t peer_timeout(const struct ucm_cm *cm, const struct ucm_peer *pee
 	uint64_t timeout = rtt_timeout(peer->rtt.mean ? &peer->rtt : &cm->rtt);
 
 	if (!peer->rtt.mean)
-		timeout = MIN(MAX(timeout, FIRST_CONTACT), FIRST_CONTACT_MAX);
+		timeout = MAX(timeout, FIRST_CONTACT);
 	if (peer->kind == UCM_PEER_UDAPL)
 		timeout = MAX(timeout, UDAPL_FLOOR);
 	return MIN(timeout, TIMEOUT_MAX);
@@ -92,7 +92,7 @@ static void rtt_add(struct ucm_rtt *rtt, uint32_t sample)
 /* Never shortens, so jitter causes no early resend. */
 static uint64_t jitter(struct ucm_cm *cm, uint64_t time)
 {
-	return time + ucm_random_below(&cm->random, time / 4);
+	return time + ucm_random_below(&cm->random, time / 2);
 }
 
 uint64_t ucm_pace_interval(struct ucm_cm *cm, const struct ucm_peer *peer, enum ucm_lane_kind lane,
@@ -238,29 +238,33 @@ void ucm_pace_answered(struct ucm_cm *cm, struct ucm_conn *conn, const struct uc
 	ucm_pace_stop(cm, conn);
 }
 
+static void pause_for(struct ucm_cm *cm, struct ucm_conn *conn, uint64_t wait)
+{
+	wait = jitter(cm, MIN(wait, WAIT_MAX));
+	ucm_timer_arm(&cm->conn_timers, &conn->timer, ucm_timer_round(cm->now + wait + 1, GRAIN));
+}
+
 void ucm_pace_wait(struct ucm_cm *cm, struct ucm_conn *conn, const struct ucm_msg *mra)
 {
 	uint64_t age = cm->now - conn->flight.first_sent;
-	uint64_t wait;
+	bool held = mra->reason != UCM_REASON_BUSY;
 
 	if (conn->flight.phase == QUEUED)
 		return;
 	heard(cm, conn, conn->flight.last_seq);
-	leave_window(cm, conn, WAITING);
+	leave_window(cm, conn, held ? HELD : PUT_OFF);
 	/*
 	 * Asking again only guards against loss if the peer holds the message, but it is the way
 	 * in if the peer was too busy to. Either way the load fades as the wait goes on.
 	 */
-	wait = MAX(ucm_wire_time(mra->wait), mra->reason == UCM_REASON_BUSY ? age / 4 : age);
-	wait = jitter(cm, MIN(wait, WAIT_MAX));
-	ucm_timer_arm(&cm->conn_timers, &conn->timer, ucm_timer_round(cm->now + wait + 1, GRAIN));
+	pause_for(cm, conn, MAX(ucm_wire_time(mra->wait), held ? age : age / 4));
 }
 
 bool ucm_pace_repeat(struct ucm_cm *cm, struct ucm_conn *conn)
 {
 	if (conn->flight.phase == QUEUED)
 		return false;
-	if (conn->flight.phase == WAITING) {
+	if (conn->flight.phase >= HELD) {
 		ucm_timer_cancel(&cm->conn_timers, &conn->timer);
 		enter_window(cm, conn);
 	} else {
@@ -286,12 +290,12 @@ static bool leaves_it_to_a_scout(const struct ucm_conn *conn)
 	return false;
 }
 
-/* The peer is working through messages that were sent before this one. */
-static bool awaits_its_turn(const struct ucm_cm *cm, const struct ucm_conn *conn)
+/* The peer is working through messages that were sent before copy @seq of this one. */
+static bool awaits_its_turn(const struct ucm_cm *cm, const struct ucm_conn *conn, uint32_t seq)
 {
 	const struct ucm_lane *lane = lane_of(conn);
 
-	return lane->progress_at && !later(lane->answered_seq, conn->flight.last_seq) &&
+	return lane->progress_at && !later(lane->answered_seq, seq) &&
 	       cm->now < lane->progress_at + peer_timeout(cm, conn->peer);
 }
 
@@ -301,8 +305,11 @@ bool ucm_pace_expire(struct ucm_cm *cm, struct ucm_conn *conn)
 	bool adaptive = !cm->schedules[flight->lane].first;
 	uint64_t late = cm->now - conn->timer.due;
 
-	if (flight->phase == WAITING) {
-		enter_window(cm, conn);
+	if (flight->phase >= HELD) {
+		if (flight->phase == HELD && awaits_its_turn(cm, conn, flight->first_seq))
+			pause_for(cm, conn, cm->now - flight->first_sent);
+		else
+			enter_window(cm, conn);
 		return true;
 	}
 	/* Time that this process spent stopped is not the peer's silence. */
@@ -312,8 +319,13 @@ bool ucm_pace_expire(struct ucm_cm *cm, struct ucm_conn *conn)
 		UCM_CM_COUNT(cm, timeouts);
 		return false;
 	}
-	if (adaptive && awaits_its_turn(cm, conn)) {
+	if (adaptive && awaits_its_turn(cm, conn, flight->last_seq)) {
 		arm(cm, conn, lane_of(conn)->progress_at, 0);
+		return true;
+	}
+	/* A storm lengthens the round trip faster than the timers that were set before it. */
+	if (adaptive && cm->now < flight->first_sent + peer_timeout(cm, conn->peer)) {
+		arm(cm, conn, flight->first_sent, 0);
 		return true;
 	}
 

@@ -69,7 +69,6 @@ static bool belongs(const struct ucm_conn *conn, const struct ucm_peer *peer,
 		return false;
 	if (!conn->bound)
 		return true;
-	/* An MRA for a REQ is sent without an id, and one that is late means nothing. */
 	if (conn->remote_id != msg->src.id)
 		return false;
 	if (msg->op == UCM_OP_REJ_CM && msg->reason == UCM_REASON_RESTARTED)
@@ -123,7 +122,9 @@ static void handle(struct ucm_cm *cm, struct ucm_peer *peer, const struct ucm_ms
 	};
 	struct ucm_conn *conn = find_conn(cm, peer, msg);
 
-	ucm_watch_heard(cm, peer, msg->src.incarnation);
+	/* A wait can go on for ever, and must not put off the ping that compares the two sides. */
+	if (msg->op != UCM_OP_REQ && msg->op != UCM_OP_MRA)
+		ucm_watch_heard(cm, peer, msg->src.incarnation);
 	if (conn) {
 		ucm_state_run(cm, conn, events[msg->op], &(struct ucm_event){ .msg = msg });
 	} else if (msg->op != UCM_OP_REQ) {

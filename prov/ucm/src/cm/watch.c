@@ -111,7 +111,7 @@ void ucm_watch_add(struct ucm_cm *cm, struct ucm_conn *conn)
 	const struct ucm_conn *other = ucm_watch_any(peer);
 
 	TAILQ_INSERT_TAIL(&peer->watch.watched, conn, link);
-	peer->watch.digest += conn->id + conn->remote_id;
+	peer->watch.digest += conn->id - conn->remote_id;
 	conn->ping_round = peer->watch.round;
 	if (!other)
 		ucm_watch_rest(cm, peer);
@@ -125,7 +125,7 @@ void ucm_watch_remove(struct ucm_cm *cm, struct ucm_conn *conn)
 
 	TAILQ_REMOVE(list_of(conn), conn, link);
 	conn->probed = false;
-	peer->watch.digest -= conn->id + conn->remote_id;
+	peer->watch.digest -= conn->id - conn->remote_id;
 	if (!ucm_watch_any(peer)) {
 		peer->watch.phase = UCM_WATCH_QUIET;
 		ucm_timer_cancel(&cm->peer_timers, &peer->timer);

@@ -1,0 +1,315 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/* What runs above each engine: an application that calls at random, and a slow adapter. */
+#include <errno.h>
+#include <inttypes.h>
+#include <string.h>
+
+#include "check.h"
+#include "world.h"
+
+#define QUICK_BITS 14 /* 16 ms */
+#define SLOW_BITS 26  /* 67 s */
+#define CONNECTS_MAX (WORLD_ENDS / 4)
+
+static void answer(struct task *task);
+
+static struct end *next_end(struct world *world)
+{
+	struct end *end = &world->ends[world->end_count];
+
+	check(world->end_count < WORLD_ENDS, "requests do not multiply");
+	*end = (struct end){
+		.task.run = answer,
+		.world = world,
+		.depth = { (uint8_t)choose(world, 20), (uint8_t)choose(world, 20) },
+		.data_len = (uint8_t)choose(world, UCM_CM_DATA_MAX + 1),
+	};
+	return end;
+}
+
+static void adopt(struct end *end, struct link *link)
+{
+	end->link = link;
+	link->user = end;
+	end->world->end_count++;
+}
+
+static struct ucm_cm_offer make_offer(const struct end *end, uint8_t data[UCM_CM_DATA_MAX])
+{
+	verify_fill(end, data);
+	return (struct ucm_cm_offer){ end_qpn(end), end->depth, data, end->data_len };
+}
+
+static void decide(struct end *end)
+{
+	uint8_t data[UCM_CM_DATA_MAX];
+	struct ucm_cm_offer offer = make_offer(end, data);
+
+	if (chance(end->world, 15)) {
+		end->rejected = true;
+		check(!link_reject(end->link, data, end->data_len), "a request can be rejected");
+	} else if (link_accept(end->link, &offer)) {
+		offer.depth.responder = end->depth.responder = end->link->offered.responder;
+		check(!link_accept(end->link, &offer),
+		      "a request can be accepted as it is offered");
+	}
+}
+
+/* An adapter acknowledges a probe while the QP is up, even if its process is stopped. */
+static bool probe_would_pass(const struct end *end)
+{
+	const struct end *partner = verify_partner(end);
+
+	return partner && !partner->link->ended_at && partner->link->remote_qpn == end_qpn(end) &&
+	       net_joins(end_node(end), end_node(partner));
+}
+
+static void load_path(struct end *end)
+{
+	static const int errors[] = { -EOPNOTSUPP, -EINVAL, -ENOMEM };
+	int err = chance(end->world, 20) ? errors[choose(end->world, ARRAY_SIZE(errors))] : 0;
+
+	if (!err)
+		end->loaded |= 1U << end->link->path.local_lid % 32;
+	check(!link_path_ready(end->link, err), "a load can be answered");
+}
+
+static void owe(struct end *end, uint64_t delay)
+{
+	if (!end->task.timer.link)
+		clock_at(&end->world->clock, &end->task, end->world->clock.now + delay);
+}
+
+static void answer(struct task *task)
+{
+	struct end *end = ucm_container_of(task, struct end, task);
+	struct world *world = end->world;
+	struct node *node = end_node(end);
+	struct link *link = end->link;
+
+	if (link->ended_at)
+		return;
+	if (node->paused_until > world->clock.now) {
+		clock_at(&world->clock, task, node->paused_until);
+		return;
+	}
+	if (!link->decided) {
+		decide(end);
+	} else if (link->qp_asked && !link->qp_ready) {
+		end->failed = stormy(world) && chance(world, 5);
+		check(!link_qp_ready(link, end->failed ? -ENOMEM : 0), "a QP can be reported");
+	} else if (end->probing) {
+		end->probing = false;
+		end->failed = !probe_would_pass(end);
+		(end->failed ? ucm_cm_qp_failed : ucm_cm_probe_ok)(link->host->cm, link->id,
+		                                                   world->clock.now);
+	}
+	if (link->loading && !link->ended_at)
+		load_path(end);
+	net_rearm(node);
+}
+
+static void owe_answer(struct end *end, enum host_event event)
+{
+	struct world *world = end->world;
+	/* In calm weather only a peer that can be told to wait is made to wait long. */
+	bool may_be_slow = stormy(world) || !(end_node(end)->udapl ||
+	                                      world->nodes[host_number(&end->link->route)].udapl);
+
+	if (event == HOST_PROBE) {
+		end->probing = true;
+		owe(end, probe_would_pass(end) ? MS : world->keepalive * MS / 4);
+	} else if (event == HOST_PATH_LOAD) {
+		owe(end, choose_time(world, 20));
+	} else if (event == HOST_REQUEST || event == HOST_QP_CONNECT) {
+		bool slow = world->faults && may_be_slow && chance(world, 15);
+
+		owe(end, choose_time(world, slow ? SLOW_BITS : QUICK_BITS));
+	}
+}
+
+void app_event(struct link *link, enum host_event event)
+{
+	const struct node *node = link->host->user;
+	struct world *world = node->world;
+
+	if (event == HOST_REQUEST)
+		adopt(next_end(world), link);
+	if (world->verbose)
+		printf("%11" PRIu64 " %u   QP %u event %d cause %d\n",
+		       world->clock.now - START_TIME, node->number, end_qpn(link->user), event,
+		       link->cause);
+	if (world->weather != HOSTILE)
+		verify_event(link->user, event);
+	owe_answer(link->user, event);
+}
+
+void app_listen(struct node *node, uint32_t slot)
+{
+	struct world *world = node->world;
+	struct ucm_cm_listener **listener = &node->listeners[slot];
+	struct ucm_cm_route remote = host_route(choose(world, world->node_count), 0);
+	struct ucm_cm_binding binding = { 0 };
+	uint16_t port = WORLD_PORT + (slot == 1);
+
+	if (*listener) {
+		ucm_cm_unbind(node->host->cm, *listener);
+		*listener = NULL;
+		return;
+	}
+	if (slot && chance(world, 50)) {
+		binding.prefix_len = 1;
+		binding.prefix[0] = (uint8_t)choose(world, 2);
+	}
+	if (slot && chance(world, 30))
+		memcpy(binding.remote_gid, remote.gid, sizeof(remote.gid));
+	if (slot && chance(world, 30))
+		binding.remote_lid = remote.lid;
+	if (!ucm_cm_bind(node->host->cm, &binding, listener, &port, listener))
+		ucm_cm_listen(*listener, chance(world, 30) ? 1 + choose(world, 3) : 100);
+}
+
+static struct end *dial(const struct node *node, const struct ucm_cm_dial *to)
+{
+	uint8_t data[UCM_CM_DATA_MAX];
+	struct ucm_cm_offer offer;
+	struct link *link;
+	struct end *end;
+	int err;
+
+	if (node->world->end_count >= CONNECTS_MAX)
+		return NULL;
+	end = next_end(node->world);
+	end->dial = *to;
+	offer = make_offer(end, data);
+	err = host_connect(node->host, to, &offer, &link);
+	check(!err || node->exited || node->world->weather != CALM, "a connect can be begun");
+	if (err)
+		return NULL;
+	adopt(end, link);
+	return end;
+}
+
+static void connect_some(struct node *node)
+{
+	struct world *world = node->world;
+	struct ucm_cm_dial to = {
+		.route = host_route(choose(world, world->node_count), node->number),
+		.port = WORLD_PORT + (chance(world, 20) ? choose(world, 3) : 0),
+		.datagram = chance(world, 15),
+		.alias = { .kind = (uint8_t)choose(world, 3) },
+	};
+
+	if (to.alias.kind) {
+		to.alias.addr[15] = (uint8_t)choose(world, 256);
+		to.alias.port = (uint16_t)choose(world, 256);
+	}
+	for (uint32_t i = chance(world, 15) ? choose(world, 10) : 1; i; i--)
+		dial(node, &to);
+}
+
+static bool can_run(const struct node *node)
+{
+	return node->host && node->paused_until <= node->world->clock.now;
+}
+
+/* The first half of a peer connect. The other side may dial at once, later or never. */
+static struct end *dial_first(struct node *node)
+{
+	struct world *world = node->world;
+	struct node *other = &world->nodes[choose(world, world->node_count)];
+	struct ucm_cm_dial to = {
+		.route = host_route(other->number, node->number),
+		.peer_connect = true,
+	};
+
+	if (node->udapl || other->udapl || !other->host ||
+	    ucm_cm_port_reserve(node->host->cm, &to.local_port) ||
+	    ucm_cm_port_reserve(other->host->cm, &to.port))
+		return NULL;
+	return dial(node, &to);
+}
+
+static void dial_back(struct end *first)
+{
+	struct node *node = &first->world->nodes[host_number(&first->dial.route)];
+	struct ucm_cm_dial to = {
+		.route = host_route(first->link->host->number, node->number),
+		.port = first->dial.local_port,
+		.local_port = first->dial.port,
+		.peer_connect = true,
+	};
+
+	if (!can_run(node) || node->udapl)
+		return;
+	first->twin = dial(node, &to);
+	if (first->twin)
+		first->twin->twin = first;
+	net_rearm(node);
+}
+
+static void propose(struct end *end)
+{
+	uint16_t lid = (uint16_t)choose(end->world, 32);
+	struct ucm_cm_path path = { .lid = lid ^ 1, .local_lid = lid };
+
+	if (!can_run(end_node(end)) || !end->link->host->cm)
+		return;
+	link_propose(end->link, &path);
+	net_rearm(end_node(end));
+}
+
+/* One call on a link, whatever its state: it may be the wrong call, or the link may have ended. */
+static void act_on(struct end *end)
+{
+	struct world *world = end->world;
+	struct end *partner = verify_partner(end);
+	struct link *link = end->link;
+	uint32_t what = choose(world, 10);
+
+	if (end->dial.peer_connect && !end->twin && what) {
+		dial_back(end);
+	} else if (what < 4) {
+		link_close(link);
+	} else if (what < 7) {
+		propose(end);
+		if (partner && chance(world, 40))
+			propose(partner);
+	} else if (what == 7 && stormy(world)) {
+		end->failed = true;
+		ucm_cm_qp_failed(link->host->cm, link->id, world->clock.now);
+	} else if (what == 8 && (link->decided || link->ended_at)) {
+		check(link_reject(link, NULL, 0), "only an undecided request can be rejected");
+	} else if (partner && partner->link->established_at && !link->datagram &&
+	           partner->link->remote_qpn == end_qpn(end)) {
+		ucm_cm_data_seen(link->host->cm, link->id, world->clock.now);
+	}
+}
+
+void app_act(struct node *node)
+{
+	struct world *world = node->world;
+	uint32_t what = choose(world, 20);
+	struct end *end;
+
+	if (!can_run(node))
+		return;
+	if (what < 7 || !world->end_count) {
+		connect_some(node);
+	} else if (what < 9) {
+		end = dial_first(node);
+		if (end && chance(world, 50))
+			dial_back(end);
+	} else if (what < 10) {
+		app_listen(node, choose(world, WORLD_LISTENERS));
+	} else {
+		/* The newest links are the ones in the middle of a handshake. */
+		uint32_t reach = chance(world, 60) ? MIN(world->end_count, 4) : world->end_count;
+
+		end = &world->ends[world->end_count - 1 - choose(world, reach)];
+		node = end_node(end);
+		if (end->link->host->cm && can_run(node))
+			act_on(end);
+	}
+	net_rearm(node);
+}

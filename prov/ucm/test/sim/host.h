@@ -1,0 +1,108 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/* A host for the engine that keeps all it is told, and aborts on any breach of cm/cm.h. */
+#ifndef UCM_TEST_HOST_H
+#define UCM_TEST_HOST_H
+
+#include <sys/queue.h>
+
+#include "cm/cm.h"
+#include "cm/counters.h"
+
+#define MS UINT64_C(1000)
+#define SECOND (1000 * MS)
+/* An arbitrary start, so that no time is 0. */
+#define START_TIME (1000 * SECOND)
+#define HOST_COUNT(host, name) ((host)->counters[UCM_CM_COUNT_##name])
+
+enum host_event {
+	HOST_REQUEST,
+	HOST_QP_CONNECT,
+	HOST_ESTABLISHED,
+	HOST_CLOSED,
+	HOST_RELEASED,
+	HOST_PROBE,
+	HOST_PATH_LOAD,
+	HOST_PATH_DONE,
+};
+
+/* The host's side of one connection. It is kept until the host is freed. */
+struct link {
+	SLIST_ENTRY(link) entry;
+	struct host *host;
+	void *listener_owner;
+	void *user;
+	uint64_t begun_at;
+	uint64_t established_at;
+	uint64_t ended_at;
+	uint64_t released_at;
+	struct ucm_cm_route route;
+	struct ucm_cm_alias alias;
+	struct ucm_cm_depth offered; /* by the request */
+	struct ucm_cm_qp_params qp;
+	struct ucm_cm_path path; /* the last that was to be loaded */
+	uint32_t id;
+	uint32_t remote_qpn;
+	uint32_t probes;
+	uint32_t unanswered;
+	uint32_t paths_done;
+	int path_result;
+	enum ucm_cm_cause cause;
+	uint16_t port;
+	bool dialled;
+	bool datagram;
+	bool decided;
+	bool qp_asked;
+	bool qp_ready;
+	bool closed; /* by the engine; a link that the host ended has only @ended_at */
+	bool loading;
+	bool proposing;
+	uint8_t data_len;
+	uint8_t data[UCM_CM_DATA_MAX]; /* the last that the peer sent */
+};
+
+/* Only @send is required. */
+struct host_hooks {
+	void (*send)(struct host *host, const struct ucm_cm_route *to, const void *bytes,
+	             size_t len);
+	void (*event)(struct link *link, enum host_event event);
+	/* Whether an action that may fail does so. */
+	bool (*fails)(struct host *host);
+};
+
+struct host {
+	struct ucm_cm *cm;
+	struct ucm_cm_config config;
+	const struct host_hooks *hooks;
+	const uint64_t *clock;
+	void *user;
+	SLIST_HEAD(, link) links;    /* newest first */
+	struct ucm_cm_status status; /* the last that was traced, without its route */
+	uint32_t number;
+	uint32_t peers;
+	uint64_t counters[UCM_CM_COUNTERS];
+};
+
+/* The provider's defaults, for the CM QP at the address of host @number. */
+struct ucm_cm_config host_config(uint32_t number, uint64_t seed);
+struct ucm_cm_route host_route(uint32_t to, uint32_t from);
+uint32_t host_number(const struct ucm_cm_route *route);
+
+/* Returns NULL if the engine could not be made. */
+struct host *host_start(const struct ucm_cm_config *config, const struct host_hooks *hooks,
+                        const uint64_t *clock);
+/* Destroys the engine, as at the end of a process. Harmless if repeated. */
+void host_stop(struct host *host);
+void host_free(struct host *host);
+void host_exit(struct host *host);
+
+/* These wrap the engine's calls, and return what they return. */
+int host_connect(struct host *host, const struct ucm_cm_dial *dial,
+                 const struct ucm_cm_offer *offer, struct link **link);
+int link_accept(struct link *link, const struct ucm_cm_offer *offer);
+int link_reject(struct link *link, const void *data, size_t len);
+int link_close(struct link *link);
+int link_qp_ready(struct link *link, int err);
+int link_propose(struct link *link, const struct ucm_cm_path *path);
+int link_path_ready(struct link *link, int err);
+
+#endif

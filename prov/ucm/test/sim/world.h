@@ -1,0 +1,148 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/*
+ * A few real engines on a faulty network, driven by random calls. Every choice comes from a seed,
+ * or from a fuzzer's input, so a run can be repeated.
+ */
+#ifndef UCM_TEST_WORLD_H
+#define UCM_TEST_WORLD_H
+
+#include "clock.h"
+#include "cm/random.h"
+#include "util/macros.h"
+
+#define WORLD_NODES 4
+#define WORLD_HOSTS 24
+#define WORLD_ENDS 1024
+#define WORLD_LISTENERS 4
+#define WORLD_PORT 7 /* listeners use this and the next */
+/* No packet outlives the lifetime that the engines are told of. */
+#define WORLD_DELAY_MAX (100 * MS)
+
+enum weather {
+	CALM,    /* loss, duplication, delay and reordering only: nothing may time out */
+	STORMY,  /* also partitions, pauses, crashes, failing actions and tight limits */
+	HOSTILE, /* also forged datagrams, so the two ends need not agree */
+};
+
+/* What the world knows of a link. Its data QP number is its index plus one. */
+struct end {
+	struct task task; /* the answer that the host owes the engine */
+	struct world *world;
+	struct link *link;
+	struct end *twin; /* the other dialler of a peer connect */
+	struct ucm_cm_dial dial;
+	struct ucm_cm_depth depth;
+	uint32_t requests; /* raised by this connect */
+	uint32_t loaded;   /* a bit for the LID of each alternate path that it has loaded */
+	uint8_t data_len;
+	bool rejected;
+	bool probing;
+	bool failed; /* the host reported a failure of its QP */
+};
+
+/* An address, and the process that has it now. */
+struct node {
+	struct task timer;
+	struct world *world;
+	struct host *host; /* NULL between a crash and a restart */
+	struct ucm_cm_listener *listeners[WORLD_LISTENERS];
+	uint64_t paused_until;
+	uint64_t cut_until;
+	uint64_t crashed_at;
+	uint32_t number;
+	bool udapl; /* its messages lose the extension, both ways */
+	bool was_udapl;
+	bool was_extended;
+	bool exited;
+};
+
+struct world {
+	struct clock clock;
+	struct ucm_random random;
+	const uint8_t *script; /* choices to use before the random ones */
+	size_t script_len;
+	bool verbose;
+
+	enum weather weather;
+	bool faults; /* are still being made */
+	bool lid_routed;
+	uint32_t keepalive;
+	uint32_t loss; /* per cent, as the next */
+	uint32_t duplication;
+	uint32_t delay;
+	uint32_t node_count;
+	uint32_t host_count;
+	uint32_t end_count;
+	struct node nodes[WORLD_NODES];
+	struct host *hosts[WORLD_HOSTS];
+	struct end ends[WORLD_ENDS];
+};
+
+/*
+ * Runs one world to its end, aborting if a rule is broken. With a @script the weather may be
+ * hostile. Adds the engines' counters to @totals, unless that is NULL.
+ */
+void world_run(uint64_t seed, const uint8_t *script, size_t script_len, bool verbose,
+               uint64_t *totals);
+
+/* From 0 to @count - 1. */
+static inline uint32_t choose(struct world *world, uint32_t count)
+{
+	uint64_t value = 0, range = 1;
+
+	if (world->script_len < sizeof(uint32_t) || !world->faults)
+		return (uint32_t)ucm_random_below(&world->random, count);
+	for (; range < count; range <<= 8, world->script_len--)
+		value = value << 8 | *world->script++;
+	return (uint32_t)(value % count);
+}
+
+static inline bool chance(struct world *world, uint32_t per_cent)
+{
+	return choose(world, 100) >= 100 - per_cent;
+}
+
+/* Up to 2^@bits, with every order of magnitude as likely as any other. */
+static inline uint64_t choose_time(struct world *world, uint32_t bits)
+{
+	return (UINT64_C(1) << choose(world, bits)) * (16 + choose(world, 16)) / 16;
+}
+
+static inline bool stormy(const struct world *world)
+{
+	return world->faults && world->weather != CALM;
+}
+
+static inline uint32_t end_qpn(const struct end *end)
+{
+	return (uint32_t)(end - end->world->ends) + 1;
+}
+
+static inline struct node *end_node(const struct end *end)
+{
+	return &end->world->nodes[end->link->host->number];
+}
+
+/* net.c */
+void net_send(struct host *host, const struct ucm_cm_route *to, const void *bytes, size_t len);
+/* Whether RC packets pass between the two. */
+bool net_joins(const struct node *a, const struct node *b);
+/* Follows every call into a node's engine. */
+void net_rearm(struct node *node);
+void net_expire(struct task *task);
+
+/* app.c */
+void app_event(struct link *link, enum host_event event);
+void app_listen(struct node *node, uint32_t slot);
+void app_act(struct node *node);
+
+/* verify.c */
+void verify_fill(const struct end *end, uint8_t data[UCM_CM_DATA_MAX]);
+struct end *verify_partner(const struct end *end);
+void verify_event(struct end *end, enum host_event event);
+/* Once faults have stopped and all has had time to settle. */
+void verify_settled(const struct world *world);
+/* Once everything has been closed and no timer is left. */
+void verify_empty(const struct host *host);
+
+#endif
