@@ -53,8 +53,7 @@ struct test {
 	const char *env;
 	/* Start from a new program image, in which libfabric has not yet been called. */
 	bool fresh;
-	/* It changes and counts nothing outside its processes. All such tests run first, at once.
-	 */
+	/* Touches nothing outside its own processes. All such tests run first, at once. */
 	bool concurrent;
 	/* Seconds; 0 is 120. */
 	unsigned int deadline;

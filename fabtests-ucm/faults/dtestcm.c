@@ -1,6 +1,5 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /* uDAPL's own connection test, unmodified, as our client and as our server. */
-#include <arpa/inet.h>
 #include <limits.h>
 #include <unistd.h>
 

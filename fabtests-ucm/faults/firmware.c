@@ -1,5 +1,7 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /* An adapter whose commands take time or stall, and that runs out of QPs. */
+#include <pthread.h>
+
 #include "storm.h"
 
 #define COMMAND_USEC 20000
@@ -22,15 +24,14 @@ static void connect_bystanders(const struct pair *pair)
 static void stall_server_towards_client(enum shim_call call)
 {
 	struct pair pair;
-	struct fid_ep *client_ep, *server_ep;
 	uint8_t gid[16];
 
 	shim_slow_install();
 	adapter_gid(client_adapter, gid);
 	shim_slow_stall(call, gid);
 	pair_listen(&pair);
-	client_ep = connect_to(&pair.client, &pair.name);
-	server_ep = accept_next(&pair.server);
+	pair.client_ep = connect_to(&pair.client, &pair.name);
+	pair.server_ep = accept_next(&pair.server);
 	EVENTUALLY(shim_slow_stalled());
 
 	connect_bystanders(&pair);
@@ -40,10 +41,7 @@ static void stall_server_towards_client(enum shim_call call)
 	expect_no_event(pair.client.eq);
 
 	shim_slow_release();
-	pair.client_ep = client_ep;
-	pair.server_ep = server_ep;
-	expect_event(pair.client.eq, FI_CONNECTED, &client_ep->fid);
-	expect_event(pair.server.eq, FI_CONNECTED, &server_ep->fid);
+	pair_await(&pair);
 	pair_exchange(&pair);
 	pair_close(&pair);
 }
@@ -58,8 +56,16 @@ TEST(stalled_modify_qp_delays_no_other_peer, .on = TWO, .concurrent = true)
 	stall_server_towards_client(SHIM_modify_qp);
 }
 
+static void *close_endpoint(void *ep)
+{
+	CLOSE((struct fid_ep *)ep);
+	return NULL;
+}
+
+/* The close waits for the call, which is using the QP; the peer need not. */
 TEST(endpoint_closes_while_its_modify_qp_is_stalled, .on = TWO, .concurrent = true)
 {
+	pthread_t closer;
 	struct pair pair;
 	uint8_t gid[16];
 
@@ -71,10 +77,11 @@ TEST(endpoint_closes_while_its_modify_qp_is_stalled, .on = TWO, .concurrent = tr
 	pair.server_ep = accept_next(&pair.server);
 	EVENTUALLY(shim_slow_stalled());
 
-	CLOSE(pair.server_ep);
+	OK(pthread_create(&closer, NULL, close_endpoint, pair.server_ep));
 	pair.server_ep = NULL;
 	expect_error(pair.client.eq, FI_ECONNREFUSED, &pair.client_ep->fid);
 	shim_slow_release();
+	OK(pthread_join(closer, NULL));
 	pair_disconnect(&pair);
 	pair_cycle(&pair);
 	pair_close(&pair);

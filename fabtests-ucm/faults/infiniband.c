@@ -146,25 +146,39 @@ TEST(new_lids_need_no_restart, .on = TWO)
 	pair_close(&pair);
 }
 
-TEST(datagrams_go_by_lid_and_name_their_source, .on = BOTH)
+/* Sends a checked message, and returns the source that the receiver is told. */
+static fi_addr_t dgram_transfer(const struct station *from, const struct station *to,
+                                fi_addr_t dest)
 {
-	struct name a_name, b_name;
+	struct fi_cq_data_entry entry;
+	fi_addr_t source;
+
+	fill(from->node.buf, MESSAGE_SIZE, 1);
+	memset(to->node.buf, 0, MESSAGE_SIZE);
+	start_recv(&to->node, to->ep, MESSAGE_SIZE, 1);
+	OK(fi_send(from->ep, from->node.buf, MESSAGE_SIZE, from->node.desc, dest, CTX(2)));
+	expect_completion(from->node.cq, CTX(2));
+	CHECK_EQ(fi_cq_sreadfrom(to->node.cq, &entry, 1, &source, NULL, PATIENCE_MS), 1);
+	CHECK(entry.len == MESSAGE_SIZE && is_filled(to->node.buf, MESSAGE_SIZE, 1));
+	return source;
+}
+
+TEST(datagrams_go_by_lid_and_name_their_source, .on = TWO)
+{
 	fi_addr_t a_at_b, b_at_a;
-	struct dgram a, b;
+	struct station a, b;
 
 	present_infiniband(1);
-	dgram_open(&a, client_adapter);
-	dgram_open(&b, server_adapter);
-	a_name = name_of(&a.ep->fid);
-	b_name = name_of(&b.ep->fid);
-	b_at_a = dgram_insert(&a, &b_name.sa);
+	station_open(&a, client_adapter);
+	station_open(&b, server_adapter);
+	av_add(b.av, &b.name.sa);
+	b_at_a = av_add(a.av, &b.name.sa);
 	CHECK_EQ(dgram_transfer(&a, &b, b_at_a), FI_ADDR_NOTAVAIL);
-	dgram_insert(&b, &b_name.sa);
-	a_at_b = dgram_insert(&b, &a_name.sa);
+	a_at_b = av_add(b.av, &a.name.sa);
 	CHECK_EQ(dgram_transfer(&a, &b, b_at_a), a_at_b);
 	CHECK_EQ(dgram_transfer(&b, &a, a_at_b), b_at_a);
-	dgram_close(&a);
-	dgram_close(&b);
+	station_close(&a);
+	station_close(&b);
 }
 
 TEST(ud_handshake_by_lid, .on = TWO)
@@ -172,13 +186,13 @@ TEST(ud_handshake_by_lid, .on = TWO)
 	fi_addr_t a_at_b, b_at_a;
 	struct fid_pep *pep;
 	struct event event;
-	struct dgram a, b;
+	struct station a, b;
 	struct node node;
 	struct name name;
 
 	present_infiniband(1);
-	dgram_open(&a, client_adapter);
-	dgram_open(&b, server_adapter);
+	station_open(&a, client_adapter);
+	station_open(&b, server_adapter);
 	node_open(&node, server_adapter);
 	pep = listen_on(&node, &name);
 	OK(fi_connect(a.ep, &name.sa, NULL, 0));
@@ -186,12 +200,12 @@ TEST(ud_handshake_by_lid, .on = TWO)
 	OK(fi_ep_bind(b.ep, event.info->handle, 0));
 	fi_freeinfo(event.info);
 	OK(fi_accept(b.ep, NULL, 0));
-	b_at_a = dgram_connected(&a, &event);
-	a_at_b = dgram_connected(&b, &event);
+	b_at_a = station_connected(&a, &event);
+	a_at_b = station_connected(&b, &event);
 	CHECK_EQ(dgram_transfer(&a, &b, b_at_a), a_at_b);
 	CHECK_EQ(dgram_transfer(&b, &a, a_at_b), b_at_a);
-	dgram_close(&a);
-	dgram_close(&b);
+	station_close(&a);
+	station_close(&b);
 	CLOSE(pep);
 	node_close(&node);
 }

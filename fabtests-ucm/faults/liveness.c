@@ -52,9 +52,9 @@ static void post_operations(const struct node *node, struct fid_ep *ep, bool wit
 {
 	for (size_t i = 1; i <= OPERATIONS; i++) {
 		if (with_sends && i % 2)
-			OK(fi_send(ep, node->buf, MESSAGE_SIZE, node->desc, 0, CTX(i)));
+			start_send(node, ep, MESSAGE_SIZE, i);
 		else
-			OK(fi_recv(ep, node->buf, MESSAGE_SIZE, node->desc, 0, CTX(i)));
+			start_recv(node, ep, MESSAGE_SIZE, i);
 	}
 }
 
@@ -147,7 +147,7 @@ TEST(send_to_killed_peer_ends_the_connection_without_keepalive, .on = TWO, .env 
 	struct completion got;
 
 	peer_kill(&server);
-	OK(fi_send(end.ep, end.node.buf, MESSAGE_SIZE, end.node.desc, 0, CTX(1)));
+	start_send(&end.node, end.ep, MESSAGE_SIZE, 1);
 	CHECK(next_completion(end.node.cq, PATIENCE_MS, &got));
 	CHECK(got.err && got.context == CTX(1));
 	expect_one_shutdown(&end.node, end.ep);
@@ -156,7 +156,7 @@ TEST(send_to_killed_peer_ends_the_connection_without_keepalive, .on = TWO, .env 
 
 static void stay_connected_to_stopped_peer(bool busy)
 {
-	const char *setting = getenv("STOPPED_SECONDS");
+	const char *setting = getenv("UCM_STOPPED_SECONDS");
 	const int seconds = setting ? (int)strtol(setting, NULL, 10) : STOPPED_SECONDS;
 	struct end end;
 	struct peer server = connect_to_quiet_server(&end);
@@ -263,8 +263,8 @@ TEST(data_overtakes_a_lost_rtu, .on = BOTH, .concurrent = true)
 	struct pair pair;
 
 	lose_every_rtu(&pair);
-	OK(fi_recv(pair.server_ep, pair.server.buf, MESSAGE_SIZE, pair.server.desc, 0, CTX(1)));
-	OK(fi_send(pair.client_ep, pair.client.buf, MESSAGE_SIZE, pair.client.desc, 0, CTX(2)));
+	start_recv(&pair.server, pair.server_ep, MESSAGE_SIZE, 1);
+	start_send(&pair.client, pair.client_ep, MESSAGE_SIZE, 2);
 	expect_completion(pair.server.cq, CTX(1));
 	expect_completion(pair.client.cq, CTX(2));
 	expect_event(pair.server.eq, FI_CONNECTED, &pair.server_ep->fid);

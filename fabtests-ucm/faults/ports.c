@@ -1,7 +1,5 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /* Ports and devices that change under the provider, and ports that are unlike each other. */
-#include <arpa/inet.h>
-
 #include "support.h"
 
 #define DEFAULT_PKEY 0xffff
@@ -36,7 +34,6 @@ static void wait_for_port_event(const struct node *node, uint64_t before)
 
 TEST(port_flap, .restore = remove_spares)
 {
-	struct fid_ep *ep;
 	struct pair pair;
 
 	use_spares("ipv4");
@@ -48,14 +45,12 @@ TEST(port_flap, .restore = remove_spares)
 		shell("ip link set %s down", server_adapter->netdev);
 		wait_for_port_event(&pair.server, before);
 		/* A connect that begins meanwhile goes through when the link is back. */
-		ep = connect_to(&pair.client, &pair.name);
+		pair.client_ep = connect_to(&pair.client, &pair.name);
 		expect_no_event(pair.server.eq);
 		shell("ip link set %s up", server_adapter->netdev);
 		reroute_spares();
 		pair.server_ep = accept_next(&pair.server);
-		pair.client_ep = ep;
-		expect_event(pair.client.eq, FI_CONNECTED, &ep->fid);
-		expect_event(pair.server.eq, FI_CONNECTED, &pair.server_ep->fid);
+		pair_await(&pair);
 		pair_exchange(&pair);
 		pair_disconnect(&pair);
 		pair_cycle(&pair);
@@ -172,8 +167,8 @@ static void agree_on_mtu(bool client_is_small)
 	CHECK_EQ(data_qp(client_adapter).attr.path_mtu, IBV_MTU_512);
 	CHECK_EQ(data_qp(server_adapter).attr.path_mtu, IBV_MTU_512);
 	fill(pair.client.buf, len, 1);
-	OK(fi_recv(pair.server_ep, pair.server.buf, len, pair.server.desc, 0, CTX(1)));
-	OK(fi_send(pair.client_ep, pair.client.buf, len, pair.client.desc, 0, CTX(2)));
+	start_recv(&pair.server, pair.server_ep, len, 1);
+	start_send(&pair.client, pair.client_ep, len, 2);
 	CHECK_EQ(expect_completion(pair.server.cq, CTX(1)).len, len);
 	CHECK(is_filled(pair.server.buf, len, 1));
 	pair_close(&pair);

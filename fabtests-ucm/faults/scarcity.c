@@ -147,7 +147,6 @@ static int scarce_pthread_create(pthread_t *thread, const pthread_attr_t *attr,
 	return refuse() ? EAGAIN : pthread_create(thread, attr, body, arg);
 }
 
-/* NOLINTBEGIN(performance-no-int-to-ptr): the loader's tables hold addresses as integers */
 static uintptr_t dynamic_value(const Elf64_Dyn *entry, Elf64_Sxword tag)
 {
 	while (entry->d_tag != DT_NULL && entry->d_tag != tag)
@@ -199,7 +198,6 @@ static int patch_object(struct dl_phdr_info *object, size_t size, void *arg)
 	}
 	return 1;
 }
-/* NOLINTEND(performance-no-int-to-ptr) */
 
 static void patch_library(const char *library, const struct import *imports, size_t count)
 {

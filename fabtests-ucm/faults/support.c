@@ -1,8 +1,6 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 #include "support.h"
 
-#include <arpa/inet.h>
-
 #define SPARES "\"$UCM_SRC\"/fabtests-ucm/faults/spare-adapters"
 #define QPN_MASK 0xffffffU
 
@@ -165,59 +163,14 @@ void end_close(struct end *end)
 	node_close(&end->node);
 }
 
-void dgram_open(struct dgram *dgram, const struct adapter *adapter)
-{
-	struct fi_info *hints = hints_for(FI_EP_DGRAM, adapter);
-	struct node *node = &dgram->node;
-
-	hints->caps |= FI_SOURCE;
-	node_open_info(node, info_for(hints, NULL, NULL, 0));
-	OK(fi_av_open(node->domain, &(struct fi_av_attr){ .type = FI_AV_TABLE }, &dgram->av, NULL));
-	dgram->ep = ep_create(node, NULL);
-	OK(fi_ep_bind(dgram->ep, &dgram->av->fid, 0));
-	OK(fi_ep_bind(dgram->ep, &node->cq->fid, FI_TRANSMIT | FI_RECV));
-	OK(fi_enable(dgram->ep));
-}
-
-fi_addr_t dgram_insert(const struct dgram *dgram, const void *name)
-{
-	fi_addr_t addr;
-
-	CHECK_EQ(fi_av_insert(dgram->av, name, 1, &addr, 0, NULL), 1);
-	return addr;
-}
-
-fi_addr_t dgram_transfer(const struct dgram *from, const struct dgram *to, fi_addr_t dest)
-{
-	struct fi_cq_data_entry entry;
-	fi_addr_t source;
-
-	fill(from->node.buf, MESSAGE_SIZE, 1);
-	memset(to->node.buf, 0, MESSAGE_SIZE);
-	OK(fi_recv(to->ep, to->node.buf, MESSAGE_SIZE, to->node.desc, FI_ADDR_UNSPEC, NULL));
-	EVENTUALLY(!fi_send(from->ep, from->node.buf, MESSAGE_SIZE, from->node.desc, dest, CTX(1)));
-	expect_completion(from->node.cq, CTX(1));
-	CHECK_EQ(fi_cq_sreadfrom(to->node.cq, &entry, 1, &source, NULL, PATIENCE_MS), 1);
-	CHECK_EQ(entry.len, MESSAGE_SIZE);
-	CHECK(is_filled(to->node.buf, MESSAGE_SIZE, 1));
-	return source;
-}
-
-fi_addr_t dgram_connected(const struct dgram *dgram, struct event *event)
+fi_addr_t station_connected(const struct station *station, struct event *event)
 {
 	struct fi_ucm_dgram_peer peer;
 
-	*event = expect_event(dgram->node.eq, FI_CONNECTED, &dgram->ep->fid);
+	*event = expect_event(station->node.eq, FI_CONNECTED, &station->ep->fid);
 	CHECK_GE(event->len, sizeof(peer));
 	memcpy(&peer, event->data, sizeof(peer));
-	return dgram_insert(dgram, &peer.data_addr);
-}
-
-void dgram_close(struct dgram *dgram)
-{
-	CLOSE(dgram->ep);
-	CLOSE(dgram->av);
-	node_close(&dgram->node);
+	return av_add(station->av, &peer.data_addr);
 }
 
 void expect_one_shutdown(const struct node *node, const struct fid_ep *ep)

@@ -3,7 +3,7 @@
 #ifndef FAULTS_SUPPORT_H
 #define FAULTS_SUPPORT_H
 
-#include "../common/harness.h"
+#include "../common/dgram.h"
 #include "shim/shim.h"
 
 #define MESSAGE_SIZE 200
@@ -45,20 +45,8 @@ void end_dial(struct end *end, const struct peer *server);
 void end_exchange(const struct end *end);
 void end_close(struct end *end);
 
-/* A datagram endpoint with an address vector. */
-struct dgram {
-	struct node node;
-	struct fid_av *av;
-	struct fid_ep *ep;
-};
-
-void dgram_open(struct dgram *dgram, const struct adapter *adapter);
-fi_addr_t dgram_insert(const struct dgram *dgram, const void *name);
-/* Sends a checked message, and returns the source that the receiver is told. */
-fi_addr_t dgram_transfer(const struct dgram *from, const struct dgram *to, fi_addr_t dest);
 /* Reads FI_CONNECTED, and inserts the datagram endpoint that it names. */
-fi_addr_t dgram_connected(const struct dgram *dgram, struct event *event);
-void dgram_close(struct dgram *dgram);
+fi_addr_t station_connected(const struct station *station, struct event *event);
 
 /* Exactly one FI_SHUTDOWN for @ep, and nothing after it. */
 void expect_one_shutdown(const struct node *node, const struct fid_ep *ep);

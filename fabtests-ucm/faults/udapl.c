@@ -3,7 +3,6 @@
  * The provider and the distribution's uDAPL, in both roles. On one adapter the provider sees
  * RoCE and only uDAPL gets LIDs; on two, both see InfiniBand, which is where uDAPL is used.
  */
-#include <arpa/inet.h>
 #include <limits.h>
 #include <unistd.h>
 
@@ -377,8 +376,7 @@ TEST(we_reject_with_data, .on = BOTH)
 	struct peer it = start_listening(&end, REJECTED);
 	struct fi_info *request = next_request(&end, &it);
 
-	OK(fi_reject(end.pep, request->handle, private_data(ANSWERED), DATA_SIZE));
-	fi_freeinfo(request);
+	reject(end.pep, request, private_data(ANSWERED), DATA_SIZE);
 	finish(&it);
 	end_close(&end);
 }
@@ -411,10 +409,10 @@ TEST(we_cancel_before_udapl_accepts, .on = ONE)
 }
 
 /* end_exchange() sends to address 0, which is the first in the table. */
-static void converse_by_datagram(struct dgram *dgram, struct peer *it, struct event *event)
+static void converse_by_datagram(struct station *station, struct peer *it, struct event *event)
 {
-	CHECK_EQ(dgram_connected(dgram, event), 0);
-	converse(&(struct end){ .node = dgram->node, .ep = dgram->ep }, it);
+	CHECK_EQ(station_connected(station, event), 0);
+	converse(&(struct end){ .node = station->node, .ep = station->ep }, it);
 }
 
 TEST(we_start_the_ud_handshake, .on = BOTH)
@@ -422,13 +420,13 @@ TEST(we_start_the_ud_handshake, .on = BOTH)
 	struct peer it = start(udapl_server, NO_CONNECTION);
 	const size_t head = sizeof(struct fi_ucm_dgram_peer);
 	struct event event;
-	struct dgram dgram;
+	struct station station;
 
-	dgram_open(&dgram, client_adapter);
-	dial(&(struct end){ .ep = dgram.ep }, &it);
-	converse_by_datagram(&dgram, &it, &event);
+	station_open(&station, client_adapter);
+	dial(&(struct end){ .ep = station.ep }, &it);
+	converse_by_datagram(&station, &it, &event);
 	check_data(event.data + head, event.len - head, ANSWERED);
-	dgram_close(&dgram);
+	station_close(&station);
 }
 
 TEST(udapl_starts_the_ud_handshake, .on = BOTH)
@@ -437,15 +435,15 @@ TEST(udapl_starts_the_ud_handshake, .on = BOTH)
 	struct peer it = start_listening(&end, NO_CONNECTION);
 	struct fi_info *request = next_request(&end, &it);
 	struct event event;
-	struct dgram dgram;
+	struct station station;
 
 	CHECK_EQ(request->ep_attr->type, FI_EP_DGRAM);
-	dgram_open(&dgram, server_adapter);
-	OK(fi_ep_bind(dgram.ep, request->handle, 0));
+	station_open(&station, server_adapter);
+	OK(fi_ep_bind(station.ep, request->handle, 0));
 	fi_freeinfo(request);
-	OK(fi_accept(dgram.ep, private_data(ANSWERED), DATA_SIZE));
-	converse_by_datagram(&dgram, &it, &event);
-	dgram_close(&dgram);
+	OK(fi_accept(station.ep, private_data(ANSWERED), DATA_SIZE));
+	converse_by_datagram(&station, &it, &event);
+	station_close(&station);
 	end_close(&end);
 }
 

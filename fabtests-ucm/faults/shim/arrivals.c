@@ -57,10 +57,12 @@ static void *take_header(const struct ibv_cq *cq, const struct ibv_wc *wc)
 	void *header = NULL;
 
 	pthread_mutex_lock(&lock);
+	/* NOLINTBEGIN(clang-analyzer-unix.Malloc): it does not see TAILQ_REMOVE() move the head */
 	TAILQ_FOREACH(receive, &receives, link)
 		if (receive->cq == cq && receive->qp_num == wc->qp_num &&
 		    receive->wr_id == wc->wr_id)
 			break;
+	/* NOLINTEND(clang-analyzer-unix.Malloc) */
 	if (receive) {
 		header = receive->header;
 		TAILQ_REMOVE(&receives, receive, link);
