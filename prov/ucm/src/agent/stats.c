@@ -31,32 +31,31 @@
 #define MOST_GROWTH 16384U
 
 /* Each bucket counts the times above the limit of the one before, up to its own. */
-#define BUCKET_LIST(X)                \
-	X(upto_100us, 100)            \
-	X(upto_200us, 200)            \
-	X(upto_500us, 500)            \
-	X(upto_1ms, UCM_MSEC)         \
-	X(upto_2ms, 2 * UCM_MSEC)     \
-	X(upto_5ms, 5 * UCM_MSEC)     \
-	X(upto_10ms, 10 * UCM_MSEC)   \
-	X(upto_20ms, 20 * UCM_MSEC)   \
-	X(upto_50ms, 50 * UCM_MSEC)   \
-	X(upto_100ms, 100 * UCM_MSEC) \
-	X(upto_200ms, 200 * UCM_MSEC) \
-	X(upto_500ms, 500 * UCM_MSEC) \
-	X(upto_1s, UCM_SECOND)        \
-	X(upto_2s, 2 * UCM_SECOND)    \
-	X(upto_5s, 5 * UCM_SECOND)    \
-	X(upto_10s, 10 * UCM_SECOND)  \
-	X(over_10s, UINT64_MAX)
+#define BUCKET_LIST(X)                             \
+	X(connect_time_upto_100us, 100)            \
+	X(connect_time_upto_200us, 200)            \
+	X(connect_time_upto_500us, 500)            \
+	X(connect_time_upto_1ms, UCM_MSEC)         \
+	X(connect_time_upto_2ms, 2 * UCM_MSEC)     \
+	X(connect_time_upto_5ms, 5 * UCM_MSEC)     \
+	X(connect_time_upto_10ms, 10 * UCM_MSEC)   \
+	X(connect_time_upto_20ms, 20 * UCM_MSEC)   \
+	X(connect_time_upto_50ms, 50 * UCM_MSEC)   \
+	X(connect_time_upto_100ms, 100 * UCM_MSEC) \
+	X(connect_time_upto_200ms, 200 * UCM_MSEC) \
+	X(connect_time_upto_500ms, 500 * UCM_MSEC) \
+	X(connect_time_upto_1s, UCM_SECOND)        \
+	X(connect_time_upto_2s, 2 * UCM_SECOND)    \
+	X(connect_time_upto_5s, 5 * UCM_SECOND)    \
+	X(connect_time_upto_10s, 10 * UCM_SECOND)  \
+	X(connect_time_over_10s, UINT64_MAX)
 
 #define BUCKET_LIMIT(name, limit) limit,
-#define BUCKET_NAME(name, limit) "connect_time_" #name,
 #define COUNTER_NAME(name, help) #name,
 
 static const uint64_t bucket_limits[] = { BUCKET_LIST(BUCKET_LIMIT) };
 static const char counter_names[][UCM_STATS_NAME_MAX] = { UCM_CM_COUNTER_LIST(
-	COUNTER_NAME) UCM_COUNTER_LIST(COUNTER_NAME) BUCKET_LIST(BUCKET_NAME) };
+	COUNTER_NAME) UCM_COUNTER_LIST(COUNTER_NAME) BUCKET_LIST(COUNTER_NAME) };
 
 /* The start of the file. Connections follow in a mapping of their own, which may move. */
 struct fixed_part {

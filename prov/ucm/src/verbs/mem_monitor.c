@@ -107,7 +107,7 @@ static int monitor_start(void)
 
 	if (!monitor)
 		return -ENOMEM;
-	err = monitor->uffd = uffd_open();
+	monitor->uffd = err = uffd_open();
 	if (err < 0)
 		goto free_monitor;
 	err = monitor->stop_fd = ucm_signal_open();
