@@ -1,11 +1,16 @@
 AC_PREREQ([2.69])
-AC_INIT([fi_ucm], [1.0.0], [], [fi_ucm])
+m4_define([ucm_major], [1])
+m4_define([ucm_minor], [0])
+AC_INIT([fi_ucm], [ucm_major.ucm_minor.0], [], [fi_ucm])
 AC_CONFIG_SRCDIR([include/rdma/fi_ext_ucm.h])
 AC_CONFIG_AUX_DIR([config])
 AC_CONFIG_MACRO_DIR([m4])
 AC_CONFIG_HEADERS([config.h])
 AM_INIT_AUTOMAKE([1.14 foreign subdir-objects tar-ustar -Wall -Wno-portability])
 AM_SILENT_RULES([yes])
+
+AC_DEFINE([UCM_VERSION_MAJOR], [ucm_major], [The provider's major version])
+AC_DEFINE([UCM_VERSION_MINOR], [ucm_minor], [The provider's minor version])
 
 AC_PROG_CC
 AM_PROG_AR

@@ -1,0 +1,35 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/*
+ * The agent of a port: one per process, it joins the protocol engine to verbs. Every call here is
+ * thread-safe and takes the agent's lock itself.
+ *
+ * Lock order: endpoint, CQ, agent, then any one of EQ, AV, handle table, pool and device.
+ * So a callback that runs under the agent's lock may post an event, but may not touch a CQ.
+ */
+#ifndef UCM_AGENT_H
+#define UCM_AGENT_H
+
+#include "agent/resolver.h"
+#include "agent/stats.h"
+#include "verbs/pool.h"
+
+struct ucm_agent;
+
+/* Takes a reference to the port's agent, starting it if need be. Returns 0 or a negative errno. */
+int ucm_agent_get(const struct ucm_port *port, struct ucm_agent **agent);
+/* The last reference first gives peers a moment to confirm closed connections. */
+void ucm_agent_put(struct ucm_agent *agent);
+/* For a process on its way out: closes every connection and stops every thread. */
+void ucm_agents_unload(void);
+
+struct ucm_dev *ucm_agent_dev(struct ucm_agent *agent);
+struct ucm_pool *ucm_agent_pool(struct ucm_agent *agent);
+/* Whether the device has gone from under the agent. */
+bool ucm_agent_is_dead(const struct ucm_agent *agent);
+/* Schedules the background work that a direct call to the pool has caused. */
+void ucm_agent_attend_pool(struct ucm_agent *agent);
+uint64_t ucm_agent_counter(struct ucm_agent *agent, size_t index);
+/* The CM QP's native name with port 0, and with @gid if that is not NULL and the port has it. */
+void ucm_agent_name(struct ucm_agent *agent, const uint8_t *gid, struct ucm_addr *name);
+
+#endif

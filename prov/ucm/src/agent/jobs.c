@@ -1,0 +1,168 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+#include "agent/jobs.h"
+
+#include "util/os.h"
+
+#define LANE_WIDTH 4
+
+static void job_queue(struct ucm_job_list *list, struct ucm_job *job)
+{
+	TAILQ_INSERT_TAIL(list, job, link);
+	job->list = list;
+}
+
+static struct ucm_job *job_unqueue(struct ucm_job *job)
+{
+	TAILQ_REMOVE(job->list, job, link);
+	job->list = NULL;
+	return job;
+}
+
+static void lane_admit(struct ucm_jobs *jobs, struct ucm_lane *lane)
+{
+	if (lane && !TAILQ_EMPTY(&lane->waiting))
+		job_queue(&jobs->slow, job_unqueue(TAILQ_FIRST(&lane->waiting)));
+}
+
+static void job_run(struct ucm_jobs *jobs, struct ucm_job *job)
+{
+	struct ucm_lane *lane = job->lane;
+
+	job->running = true;
+	if (lane)
+		lane->running++;
+	job->run(job);
+	if (lane)
+		lane->running--;
+	lane_admit(jobs, lane);
+	job->running = false;
+	if (job->again) {
+		job->again = false;
+		ucm_job_submit(jobs, job, job->quick);
+	} else if (job->done) {
+		job->done(job);
+	}
+	pthread_cond_broadcast(&jobs->done);
+}
+
+/* The first slow job that may run now. Those before it go to wait in their lanes. */
+static struct ucm_job *slow_first(struct ucm_jobs *jobs)
+{
+	struct ucm_job *job;
+
+	while ((job = TAILQ_FIRST(&jobs->slow)) && job->lane && job->lane->running >= LANE_WIDTH)
+		job_queue(&job->lane->waiting, job_unqueue(job));
+	return job;
+}
+
+static void *worker_run(void *arg);
+
+static int worker_call(struct ucm_jobs *jobs)
+{
+	int err = 0;
+
+	if (jobs->waking || jobs->stopping)
+		return 0;
+	if (jobs->idle) {
+		pthread_cond_signal(&jobs->work);
+		jobs->waking++;
+	} else if (jobs->count < UCM_WORKERS_MAX) {
+		err = ucm_thread_start(&jobs->workers[jobs->count], "ucm-worker", worker_run, jobs);
+		jobs->count += !err;
+		jobs->waking += !err;
+	}
+	return err;
+}
+
+/* Workers are called one at a time, each by the one before, for as long as work is left over. */
+static void *worker_run(void *arg)
+{
+	struct ucm_jobs *jobs = arg;
+
+	pthread_mutex_lock(jobs->lock);
+	jobs->waking = 0;
+	while (!jobs->stopping) {
+		struct ucm_job *job = slow_first(jobs);
+
+		if (!job) {
+			jobs->idle++;
+			pthread_cond_wait(&jobs->work, jobs->lock);
+			jobs->idle--;
+			jobs->waking = 0;
+			continue;
+		}
+		job_unqueue(job);
+		ucm_jobs_hand_over(jobs, false);
+		ucm_count(&jobs->counters->jobs_handed_over);
+		job_run(jobs, job);
+		/* This worker takes the next job itself, so settling need call no other. */
+		jobs->waking++;
+		jobs->settle(jobs);
+		jobs->waking--;
+	}
+	pthread_mutex_unlock(jobs->lock);
+	return NULL;
+}
+
+int ucm_jobs_start(struct ucm_jobs *jobs, pthread_mutex_t *lock, struct ucm_counters *counters,
+                   void (*settle)(struct ucm_jobs *))
+{
+	int err;
+
+	*jobs = (struct ucm_jobs){ .lock = lock, .counters = counters, .settle = settle };
+	TAILQ_INIT(&jobs->quick);
+	TAILQ_INIT(&jobs->slow);
+	pthread_cond_init(&jobs->work, NULL);
+	pthread_cond_init(&jobs->done, NULL);
+	pthread_mutex_lock(lock);
+	err = worker_call(jobs);
+	pthread_mutex_unlock(lock);
+	return err;
+}
+
+void ucm_jobs_stop(struct ucm_jobs *jobs)
+{
+	pthread_mutex_lock(jobs->lock);
+	jobs->stopping = true;
+	pthread_cond_broadcast(&jobs->work);
+	pthread_mutex_unlock(jobs->lock);
+	while (jobs->count)
+		pthread_join(jobs->workers[--jobs->count], NULL);
+}
+
+void ucm_job_submit(struct ucm_jobs *jobs, struct ucm_job *job, bool quick)
+{
+	job->quick = quick;
+	if (job->running)
+		job->again = true;
+	else if (!job->list)
+		job_queue(quick ? &jobs->quick : &jobs->slow, job);
+}
+
+void ucm_job_cancel(struct ucm_jobs *jobs, struct ucm_job *job)
+{
+	while (job->running) {
+		job->again = false;
+		pthread_cond_wait(&jobs->done, jobs->lock);
+	}
+	if (job->list) {
+		job_unqueue(job);
+		/* It may have held its lane's turn. */
+		lane_admit(jobs, job->lane);
+	}
+}
+
+void ucm_jobs_run_quick(struct ucm_jobs *jobs)
+{
+	ucm_count(&jobs->counters->jobs_inline);
+	job_run(jobs, job_unqueue(TAILQ_FIRST(&jobs->quick)));
+}
+
+void ucm_jobs_hand_over(struct ucm_jobs *jobs, bool all)
+{
+	while (all && !TAILQ_EMPTY(&jobs->quick))
+		job_queue(&jobs->slow, job_unqueue(TAILQ_FIRST(&jobs->quick)));
+	/* If no further worker can be had, those that exist get to the job in time. */
+	if (slow_first(jobs))
+		(void)worker_call(jobs);
+}

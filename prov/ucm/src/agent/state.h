@@ -1,0 +1,48 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/* The inside of an agent, shared by the files of this directory. */
+#ifndef UCM_STATE_H
+#define UCM_STATE_H
+
+#include "agent/agent.h"
+#include "agent/jobs.h"
+#include "cm/cm.h"
+#include "verbs/cm_qp.h"
+
+struct ucm_agent {
+	/* Guarded by the lock of the list of agents. */
+	LIST_ENTRY(ucm_agent) link;
+	unsigned int refs;
+
+	/* Fixed while the agent exists, and thread-safe in themselves. */
+	struct ucm_dev dev;
+	struct ucm_pool *pool;
+	int kick_fd; /* wakes the progress thread */
+	pthread_t thread;
+	bool has_thread;
+	atomic_bool stopping;
+	atomic_bool dead; /* the device is gone; set under the lock */
+
+	pthread_mutex_t lock; /* guards all that follows */
+	struct ucm_stats *stats;
+	struct ucm_cm *cm;
+	struct ucm_cm_qp cm_qp;
+	struct ucm_resolver *resolver;
+	struct ucm_jobs jobs;
+	struct ucm_job pool_job;
+	struct ucm_remote *remotes;  /* hash by path */
+	LIST_HEAD(, ucm_link) links; /* those that are open */
+	size_t handshakes;           /* links whose QP is about to be connected, or just was */
+	size_t unsent;               /* datagrams that wait for an address handle */
+
+	/* Who looks after the CM QP; see drive.c. */
+	uint64_t now;             /* read on taking the lock */
+	uint64_t driven_at;       /* when an application thread last did */
+	uint64_t received_at;     /* when anyone last polled it */
+	uint64_t traffic_at;      /* when it last sent or received */
+	unsigned int waiters;     /* application threads asleep on its channel */
+	bool thread_watches;      /* the progress thread is asleep on its channel */
+	int resolver_fd;          /* as the progress thread last saw it */
+	uint64_t thread_wakes_at; /* 0 while it is awake or has been kicked */
+};
+
+#endif

@@ -1,0 +1,9 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/* The progress thread: timers, the adapter's events, and the CM QP when no one else minds it. */
+#ifndef UCM_THREAD_H
+#define UCM_THREAD_H
+
+/* @arg is the agent. Returns once its stopping flag is set and its kick_fd raised. */
+void *ucm_agent_thread(void *arg);
+
+#endif

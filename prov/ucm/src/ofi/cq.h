@@ -1,0 +1,29 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/* Completion queues: reading a ledger, and waiting for it. */
+#ifndef UCM_CQ_H
+#define UCM_CQ_H
+
+#include "ofi/domain.h"
+#include "ofi/error_log.h"
+#include "ofi/ledger.h"
+
+struct ucm_cq {
+	struct fid_cq fid;
+	struct ucm_domain *domain;
+	enum fi_wait_obj wait_obj;
+	size_t entry_size;
+	atomic_size_t refs;
+
+	struct ucm_ledger ledger; /* its lock guards the rest */
+	int wait_fd; /* an epoll set of the channel and the wake-up; -1 until asked for */
+	bool signalled;
+	struct ucm_error_log error_log;
+};
+
+int ucm_cq_open(struct fid_domain *domain, struct fi_cq_attr *attr, struct fid_cq **fid,
+                void *context);
+/* The CQ behind @fid, or NULL if it is no CQ of @domain. */
+struct ucm_cq *ucm_cq_of(struct fid *fid, const struct ucm_domain *domain);
+int ucm_cq_trywait(struct fid *fid);
+
+#endif

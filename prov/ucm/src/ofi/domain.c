@@ -1,0 +1,145 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+#include "ofi/domain.h"
+
+#include <errno.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "ofi/atomic.h"
+#include "ofi/av.h"
+#include "ofi/cq.h"
+#include "ofi/ep_open.h"
+#include "ofi/flow.h"
+#include "ofi/mr.h"
+#include "ofi/nosys.h"
+#include "ofi/srx.h"
+#include "util/errors.h"
+#include "util/log.h"
+#include "util/settings.h"
+
+static int counter_read(struct fid_domain *fid, const char *name, uint64_t *value)
+{
+	if (!fid || !name || !value)
+		return ucm_fail(-FI_EINVAL, "reading a counter needs a domain, a name and a place");
+	for (size_t i = 0; ucm_stats_counter_name(i); i++) {
+		if (!strcmp(name, ucm_stats_counter_name(i))) {
+			*value = ucm_agent_counter(ucm_domain_of(fid)->agent, i);
+			return 0;
+		}
+	}
+	return ucm_fail(-FI_ENOENT, "no counter is named \"%s\"", name);
+}
+
+static struct fi_ucm_ops_counters counter_ops = {
+	.size = sizeof(struct fi_ucm_ops_counters),
+	.name = ucm_stats_counter_name,
+	.read = counter_read,
+};
+
+static int domain_ops_open(struct fid *fid, const char *name, uint64_t flags, void **ops,
+                           void *context)
+{
+	if (!name || !ops)
+		return ucm_fail(-FI_EINVAL, "fi_open_ops needs a name and a place for the table");
+	if (!strcmp(name, FI_UCM_COUNTER_OPS))
+		*ops = &counter_ops;
+	else if (!strcmp(name, UCM_FLOW_OPS))
+		*ops = &ucm_flow_ops;
+	else
+		return -FI_ENOSYS;
+	return 0;
+}
+
+static void domain_free(struct ucm_domain *domain)
+{
+	if (domain->mr_cache)
+		ucm_mr_cache_destroy(domain->mr_cache);
+	if (domain->pd)
+		ibv_dealloc_pd(domain->pd);
+	domain->fabric->refs--;
+	free(domain);
+}
+
+static int domain_close(struct fid *fid)
+{
+	struct ucm_domain *domain = container_of(fid, struct ucm_domain, fid.fid);
+
+	if (domain->refs)
+		return ucm_fail(-FI_EBUSY, "the domain still has open objects");
+	domain_free(domain);
+	return 0;
+}
+
+/* Nothing that a domain does is asynchronous, so an EQ bound to it would get no event. */
+static int domain_bind(struct fid *fid, struct fid *bound, uint64_t flags)
+{
+	if (!bound || bound->fclass != FI_CLASS_EQ)
+		return ucm_fail(-FI_EINVAL, "only an EQ can be bound to a domain");
+	return flags ? ucm_fail(-FI_ENOSYS, "memory registration is always synchronous") : 0;
+}
+
+static struct fi_ops domain_fid_ops = {
+	.size = sizeof(struct fi_ops),
+	.close = domain_close,
+	.bind = domain_bind,
+	.control = ucm_no_control,
+	.ops_open = domain_ops_open,
+};
+
+static struct fi_ops_domain domain_ops = {
+	.size = sizeof(struct fi_ops_domain),
+	.av_open = ucm_av_open,
+	.cq_open = ucm_cq_open,
+	.endpoint = ucm_ep_open,
+	.scalable_ep = ucm_no_scalable_ep,
+	.cntr_open = ucm_no_cntr_open,
+	.poll_open = ucm_no_poll_open,
+	.stx_ctx = ucm_no_stx_ctx,
+	.srx_ctx = ucm_srx_open,
+	.query_atomic = ucm_atomic_query,
+	.query_collective = ucm_no_query_collective,
+};
+
+static int domain_init(struct ucm_domain *domain, const struct fi_info *info)
+{
+	int err = ucm_fabric_agent(domain->fabric, info, &domain->agent);
+
+	if (!err)
+		err = ucm_name_from_info(domain->agent, info, &domain->name);
+	if (err)
+		return err;
+	domain->dev = ucm_agent_dev(domain->agent);
+	domain->caps = info->caps;
+	domain->pd = ibv_alloc_pd(domain->dev->context);
+	if (!domain->pd)
+		return ucm_verbs_error("ibv_alloc_pd", errno);
+	return ucm_mr_cache_create(domain->pd, ucm_settings()->mr_cache_count,
+	                           ucm_settings()->mr_cache_size, domain->dev->counters,
+	                           &domain->mr_cache);
+}
+
+int ucm_domain_open(struct fid_fabric *fabric, struct fi_info *info, struct fid_domain **fid,
+                    void *context)
+{
+	struct ucm_domain *domain;
+	int err;
+
+	if (!fid)
+		return ucm_fail(-FI_EINVAL, "no place for the domain's fid");
+	domain = calloc(1, sizeof(*domain));
+	if (!domain)
+		return -FI_ENOMEM;
+	domain->fid = (struct fid_domain){
+		.fid = { FI_CLASS_DOMAIN, context, &domain_fid_ops },
+		.ops = &domain_ops,
+		.mr = &ucm_mr_ops,
+	};
+	domain->fabric = container_of(fabric, struct ucm_fabric, fid);
+	domain->fabric->refs++;
+	err = domain_init(domain, info);
+	if (err)
+		domain_free(domain);
+	else
+		*fid = &domain->fid;
+	return err;
+}

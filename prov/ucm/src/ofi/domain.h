@@ -1,0 +1,35 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/* A domain: a protection domain on one port. */
+#ifndef UCM_DOMAIN_H
+#define UCM_DOMAIN_H
+
+#include <rdma/fi_domain.h>
+#include <rdma/fi_endpoint.h>
+
+#include "ofi/fabric.h"
+#include "ofi/name.h"
+#include "verbs/mr_cache.h"
+
+struct ucm_domain {
+	struct fid_domain fid;
+	struct ucm_fabric *fabric;
+	struct ucm_agent *agent;
+	struct ucm_dev *dev;
+	struct ibv_pd *pd;
+	struct ucm_mr_cache *mr_cache;
+	atomic_size_t refs; /* open children */
+	struct ucm_name name;
+	uint64_t caps;
+	/* Set by rxm, before it opens an endpoint, if it uses flow control. */
+	ssize_t (*send_credits)(struct fid_ep *ep, uint64_t credits);
+};
+
+int ucm_domain_open(struct fid_fabric *fabric, struct fi_info *info, struct fid_domain **fid,
+                    void *context);
+
+static inline struct ucm_domain *ucm_domain_of(struct fid_domain *fid)
+{
+	return container_of(fid, struct ucm_domain, fid);
+}
+
+#endif

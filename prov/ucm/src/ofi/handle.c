@@ -1,0 +1,219 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+#include "ofi/handle.h"
+
+#include <stdlib.h>
+
+#include "ofi/nosys.h"
+#include "util/log.h"
+
+#define SPENT_MAX 64
+
+struct ucm_handle {
+	struct fid fid;
+	const struct fid *key; /* the fid above, or a passive endpoint's */
+	UT_hash_handle hh;
+	struct ucm_handle_set *set; /* NULL once its passive endpoint has closed */
+	TAILQ_ENTRY(ucm_handle) link;
+	struct ucm_connection *conn; /* NULL once spent */
+	bool claimed;                /* conn is an endpoint's */
+};
+
+/* Guards the table, every handle and every set. No other lock is taken under it. */
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+static struct ucm_handle *table;
+
+static struct ucm_handle *handle_find(const struct fid *fid)
+{
+	struct ucm_handle *handle;
+
+	HASH_FIND_PTR(table, &fid, handle);
+	return handle;
+}
+
+static struct ucm_handle *request_find(const struct fid *fid)
+{
+	struct ucm_handle *handle = handle_find(fid);
+
+	return handle && handle->key == &handle->fid ? handle : NULL;
+}
+
+/* @key is NULL for the handle's own fid. */
+static struct ucm_handle *handle_add(const struct fid *key)
+{
+	struct ucm_handle *handle = calloc(1, sizeof(*handle));
+
+	if (!handle)
+		return NULL;
+	handle->key = key ? key : &handle->fid;
+	HASH_ADD_PTR(table, key, handle);
+	if (handle->hh.tbl)
+		return handle;
+	free(handle);
+	return NULL;
+}
+
+static void handle_unlist(struct ucm_handle *handle)
+{
+	struct ucm_handle_set *set = handle->set;
+
+	if (set && handle->conn) {
+		TAILQ_REMOVE(&set->open, handle, link);
+		set->open_count--;
+	} else if (set) {
+		TAILQ_REMOVE(&set->spent, handle, link);
+		set->spent_count--;
+	}
+	handle->set = NULL;
+}
+
+static void handle_free(struct ucm_handle *handle)
+{
+	handle_unlist(handle);
+	if (handle->conn)
+		handle->conn->handle = NULL;
+	HASH_DEL(table, handle);
+	free(handle);
+}
+
+int ucm_handles_open(struct ucm_handle_set *set, struct fid *pep)
+{
+	TAILQ_INIT(&set->open);
+	TAILQ_INIT(&set->spent);
+	pthread_mutex_lock(&lock);
+	set->own = handle_add(pep);
+	pthread_mutex_unlock(&lock);
+	return set->own ? 0 : -FI_ENOMEM;
+}
+
+void ucm_handles_close(struct ucm_handle_set *set)
+{
+	pthread_mutex_lock(&lock);
+	handle_free(set->own);
+	while (set->open_count) {
+		struct ucm_handle *handle = TAILQ_FIRST(&set->open);
+		struct ucm_connection *conn = handle->conn;
+
+		if (handle->claimed) {
+			handle_unlist(handle);
+			continue;
+		}
+		handle_free(handle);
+		pthread_mutex_unlock(&lock);
+		ucm_connection_discard(conn);
+		pthread_mutex_lock(&lock);
+	}
+	while (set->spent_count)
+		handle_free(TAILQ_FIRST(&set->spent));
+	pthread_mutex_unlock(&lock);
+}
+
+static int handle_close(struct fid *fid)
+{
+	return ucm_handle_reject(fid, NULL, 0);
+}
+
+static struct fi_ops handle_ops = {
+	.size = sizeof(struct fi_ops),
+	.close = handle_close,
+	.bind = ucm_no_bind,
+	.control = ucm_no_control,
+	.ops_open = ucm_no_ops_open,
+};
+
+struct fid *ucm_handle_create(struct ucm_handle_set *set, struct ucm_connection *conn, size_t limit)
+{
+	struct ucm_handle *handle;
+
+	pthread_mutex_lock(&lock);
+	handle = set->open_count < limit ? handle_add(NULL) : NULL;
+	if (handle) {
+		handle->fid = (struct fid){ FI_CLASS_CONNREQ, NULL, &handle_ops };
+		handle->set = set;
+		handle->conn = conn;
+		conn->handle = handle;
+		TAILQ_INSERT_TAIL(&set->open, handle, link);
+		set->open_count++;
+	}
+	pthread_mutex_unlock(&lock);
+	return handle ? &handle->fid : NULL;
+}
+
+bool ucm_handle_is_pep(const struct fid *fid)
+{
+	bool found;
+
+	pthread_mutex_lock(&lock);
+	found = handle_find(fid) && !request_find(fid);
+	pthread_mutex_unlock(&lock);
+	return found;
+}
+
+int ucm_handle_claim(const struct fid *fid, const struct ucm_agent *agent, bool datagram,
+                     struct ucm_connection **conn)
+{
+	struct ucm_handle *handle;
+	const char *why = NULL;
+
+	pthread_mutex_lock(&lock);
+	handle = request_find(fid);
+	if (!handle || !handle->conn || handle->claimed) {
+		why = "the handle is not that of an open connection request";
+	} else if (handle->conn->link.agent != agent) {
+		why = "the request came to another port than the domain's";
+	} else if (handle->conn->datagram != datagram) {
+		why = "the request is for another type of endpoint";
+	} else {
+		handle->claimed = true;
+		*conn = handle->conn;
+	}
+	pthread_mutex_unlock(&lock);
+	return why ? ucm_fail(-FI_EINVAL, "%s", why) : 0;
+}
+
+void ucm_handle_settle(struct ucm_connection *conn, bool accepted)
+{
+	struct ucm_handle *handle;
+
+	pthread_mutex_lock(&lock);
+	handle = conn->handle;
+	if (handle && (accepted || !handle->set)) {
+		handle_free(handle);
+	} else if (handle) {
+		struct ucm_handle_set *set = handle->set;
+
+		handle_unlist(handle);
+		conn->handle = NULL;
+		handle->conn = NULL;
+		handle->set = set;
+		TAILQ_INSERT_TAIL(&set->spent, handle, link);
+		if (++set->spent_count > SPENT_MAX)
+			handle_free(TAILQ_FIRST(&set->spent));
+	}
+	pthread_mutex_unlock(&lock);
+}
+
+int ucm_handle_reject(const struct fid *fid, const void *data, size_t len)
+{
+	struct ucm_connection *conn = NULL;
+	struct ucm_handle *handle;
+	bool owned = false, found;
+	int err;
+
+	pthread_mutex_lock(&lock);
+	handle = request_find(fid);
+	found = handle;
+	if (found) {
+		conn = handle->conn;
+		owned = !handle->claimed;
+		handle_free(handle);
+	}
+	pthread_mutex_unlock(&lock);
+	if (!found)
+		return ucm_fail(-FI_EINVAL, "the handle is not that of an open connection request");
+	if (!conn)
+		return 0;
+	err = ucm_link_reject(&conn->link, data, len);
+	if (owned)
+		ucm_connection_discard(conn);
+	return err;
+}

@@ -1,0 +1,276 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+#include "ofi/ledger.h"
+
+#include <endian.h>
+#include <stdlib.h>
+
+#include "util/macros.h"
+
+#define BATCH 32
+#define BLOCK_OPS 128
+#define DONE_LIMIT_MIN 1024
+
+struct ucm_op_block {
+	struct ucm_op_block *next;
+	struct ucm_op ops[BLOCK_OPS];
+};
+
+int ucm_ledger_open(struct ucm_ledger *ledger, struct ucm_dev *dev, enum fi_wait_obj wait_obj,
+                    size_t size)
+{
+	int err;
+
+	*ledger = (struct ucm_ledger){ .done_limit = MAX(size, DONE_LIMIT_MIN) };
+	err = ucm_wakeup_open(&ledger->wakeup, wait_obj);
+	if (err)
+		return err;
+	err = ucm_cq_set_open(dev, wait_obj != FI_WAIT_NONE, &ledger->set);
+	if (err) {
+		ucm_wakeup_close(&ledger->wakeup);
+		return err;
+	}
+	pthread_mutex_init(&ledger->lock, NULL);
+	STAILQ_INIT(&ledger->done);
+	STAILQ_INIT(&ledger->spare);
+	return 0;
+}
+
+void ucm_ledger_close(struct ucm_ledger *ledger)
+{
+	for (struct ucm_op_block *block = ledger->blocks, *next; block; block = next) {
+		next = block->next;
+		free(block);
+	}
+	ucm_cq_set_close(&ledger->set);
+	ucm_wakeup_close(&ledger->wakeup);
+	pthread_mutex_destroy(&ledger->lock);
+}
+
+/* Adapters number QPs in sequence, so the key is its own hash. */
+int ucm_ledger_add_queue(struct ucm_ledger *ledger, struct ucm_queue *queue)
+{
+	HASH_ADD_BYHASHVALUE(hh, ledger->queues, key, sizeof(queue->key), queue->key >> 1, queue);
+	return queue->hh.tbl ? 0 : -FI_ENOMEM;
+}
+
+void ucm_ledger_remove_queue(struct ucm_ledger *ledger, struct ucm_queue *queue)
+{
+	HASH_DEL(ledger->queues, queue);
+}
+
+static struct ucm_queue *queue_find(const struct ucm_ledger *ledger, uint32_t qpn, bool receive)
+{
+	const uint32_t key = qpn << 1 | receive;
+	struct ucm_queue *queue;
+
+	HASH_FIND_BYHASHVALUE(hh, ledger->queues, &key, sizeof(key), qpn, queue);
+	return queue;
+}
+
+void ucm_op_put(struct ucm_ledger *ledger, struct ucm_op *op)
+{
+	STAILQ_INSERT_HEAD(&ledger->spare, op, link);
+	ledger->spare_count++;
+}
+
+static bool spares_ensure(struct ucm_ledger *ledger, size_t count)
+{
+	struct ucm_op_block *block;
+
+	if (ledger->spare_count >= count)
+		return true;
+	block = malloc(sizeof(*block));
+	if (!block)
+		return false;
+	block->next = ledger->blocks;
+	ledger->blocks = block;
+	for (size_t i = 0; i < BLOCK_OPS; i++)
+		ucm_op_put(ledger, &block->ops[i]);
+	return true;
+}
+
+struct ucm_op *ucm_op_get(struct ucm_ledger *ledger, bool receive, void *context, uint64_t flags)
+{
+	struct ucm_op *op;
+
+	if (!spares_ensure(ledger, 1))
+		return NULL;
+	op = STAILQ_FIRST(&ledger->spare);
+	STAILQ_REMOVE_HEAD(&ledger->spare, link);
+	ledger->spare_count--;
+	ledger->last_id += 2;
+	op->id = ledger->last_id | receive;
+	op->context = context;
+	op->flags = flags;
+	op->len = op->overflow = 0;
+	op->buf = NULL;
+	op->data = 0;
+	op->source = FI_ADDR_NOTAVAIL;
+	op->ah = NULL;
+	op->marker = false;
+	op->err = 0;
+	return op;
+}
+
+static int status_error(enum ibv_wc_status status, bool receive)
+{
+	switch (status) {
+	case IBV_WC_WR_FLUSH_ERR:
+		return FI_ECANCELED;
+	case IBV_WC_LOC_LEN_ERR:
+		return receive ? FI_ETRUNC : FI_EMSGSIZE;
+	case IBV_WC_LOC_PROT_ERR:
+	case IBV_WC_LOC_ACCESS_ERR:
+	case IBV_WC_REM_ACCESS_ERR:
+		return FI_EACCES;
+	case IBV_WC_REM_INV_REQ_ERR:
+	case IBV_WC_REM_OP_ERR:
+		return FI_EREMOTEIO;
+	case IBV_WC_RETRY_EXC_ERR:
+	case IBV_WC_RNR_RETRY_EXC_ERR:
+		return FI_ETIMEDOUT;
+	default:
+		return FI_EIO;
+	}
+}
+
+/* @queue is NULL for a shared receive whose endpoint has been closed. */
+static void op_finish(struct ucm_ledger *ledger, const struct ucm_queue *queue, struct ucm_op *op,
+                      enum ibv_wc_status status)
+{
+	if (op->ah)
+		ucm_ah_put(op->ah);
+	if (status != IBV_WC_SUCCESS) {
+		op->status = status;
+		op->err = status_error(status, op->id & 1);
+		op->peer = queue ? *queue->peer : (struct ucm_addr){ 0 };
+	}
+	if (op->marker || (!op->err && !(op->flags & FI_COMPLETION))) {
+		ucm_op_put(ledger, op);
+		return;
+	}
+	op->flags &= ~FI_COMPLETION;
+	STAILQ_INSERT_TAIL(&ledger->done, op, link);
+	ledger->done_count++;
+}
+
+static struct ucm_op *pending_take(struct ucm_queue *queue)
+{
+	struct ucm_op *op = STAILQ_FIRST(&queue->pending);
+
+	STAILQ_REMOVE_HEAD(&queue->pending, link);
+	if (op->marker)
+		queue->markers--;
+	else
+		queue->count--;
+	return op;
+}
+
+void ucm_op_cancel(struct ucm_queue *queue, struct ucm_op *op)
+{
+	op->len = 0;
+	op_finish(queue->ledger, queue, op, IBV_WC_WR_FLUSH_ERR);
+}
+
+void ucm_queue_cancel(struct ucm_queue *queue)
+{
+	while (!STAILQ_EMPTY(&queue->pending))
+		ucm_op_cancel(queue, pending_take(queue));
+}
+
+static void queue_tell(struct ucm_queue *queue, enum ucm_link_news news)
+{
+	if (queue && queue->tell)
+		queue->tell(queue, news);
+}
+
+static void receive_succeeded(struct ucm_queue *queue, struct ucm_op *op, const struct ibv_wc *wc)
+{
+	if (wc->opcode == IBV_WC_RECV_RDMA_WITH_IMM)
+		op->flags = FI_RMA | FI_REMOTE_WRITE;
+	if (wc->wc_flags & IBV_WC_WITH_IMM) {
+		/* The data would be lost if the entry were suppressed. */
+		op->flags |= FI_REMOTE_CQ_DATA | FI_COMPLETION;
+		op->data = be32toh(wc->imm_data);
+	}
+	if (queue && queue->received)
+		queue->received(queue, op, wc);
+	else
+		op->len = wc->byte_len;
+	if (queue && !queue->has_received) {
+		queue->has_received = true;
+		queue_tell(queue, UCM_LINK_DATA_SEEN);
+	}
+}
+
+static void op_complete(struct ucm_ledger *ledger, struct ucm_queue *queue, struct ucm_op *op,
+                        const struct ibv_wc *wc)
+{
+	if (wc->status != IBV_WC_SUCCESS) {
+		op->len = 0;
+		if (queue && !queue->sealed) {
+			queue->sealed = true;
+			queue_tell(queue, UCM_LINK_QP_FAILED);
+		}
+	} else if (op->id & 1) {
+		receive_succeeded(queue, op, wc);
+	} else if (op->marker) {
+		queue_tell(queue, UCM_LINK_PROBE_OK);
+	}
+	op_finish(ledger, queue, op, wc->status);
+}
+
+static void own_complete(struct ucm_ledger *ledger, const struct ibv_wc *wc)
+{
+	struct ucm_queue *queue = queue_find(ledger, wc->qp_num, wc->wr_id & 1);
+	struct ucm_op *op;
+
+	/*
+	 * Unsignalled sends before this one have succeeded. A completion of a cancelled operation,
+	 * or of the QP's earlier life, has an id below all that are pending and matches nothing.
+	 */
+	while (queue && (op = STAILQ_FIRST(&queue->pending)) && op->id <= wc->wr_id) {
+		pending_take(queue);
+		if (op->id == wc->wr_id) {
+			op_complete(ledger, queue, op, wc);
+			break;
+		}
+		op_finish(ledger, queue, op, IBV_WC_SUCCESS);
+	}
+}
+
+static void shared_complete(struct ucm_ledger *ledger, const struct ibv_srq *srq,
+                            const struct ibv_wc *wc)
+{
+	struct ucm_srq_owner *owner = srq->srq_context;
+	struct ucm_queue *queue = queue_find(ledger, wc->qp_num, true);
+	struct ucm_op *op = ucm_op_get(ledger, true, NULL, 0);
+
+	owner->claim(owner, wc->wr_id, op);
+	if (!queue || !queue->selective)
+		op->flags |= FI_COMPLETION;
+	op_complete(ledger, queue, op, wc);
+}
+
+bool ucm_ledger_drain(struct ucm_ledger *ledger)
+{
+	bool more = false;
+
+	for (struct ucm_shard *shard = ledger->set.shards; shard; shard = shard->next) {
+		const struct ibv_srq *srq = shard->srq;
+		struct ibv_wc wcs[BATCH];
+		int count;
+
+		if (!shard->reserved || (srq && !spares_ensure(ledger, BATCH)))
+			continue;
+		count = ibv_poll_cq(shard->cq, BATCH, wcs);
+		for (int i = 0; i < count; i++) {
+			if (srq)
+				shared_complete(ledger, srq, &wcs[i]);
+			else
+				own_complete(ledger, &wcs[i]);
+		}
+		more |= count == BATCH;
+	}
+	return more;
+}

@@ -1,0 +1,113 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/*
+ * The operations of one CQ, from posting until the application reads them. Each has a record
+ * that moves from its work queue to the CQ's list, so completing or cancelling needs no memory,
+ * and a completion outlives its endpoint.
+ *
+ * The ledger's lock guards it, its records and every work queue that reports to it.
+ */
+#ifndef UCM_LEDGER_H
+#define UCM_LEDGER_H
+
+#include <uthash.h>
+
+#include "agent/link.h"
+#include "ofi/wakeup.h"
+#include "verbs/ah.h"
+
+struct ucm_op {
+	STAILQ_ENTRY(ucm_op) link;
+	uint64_t id; /* the wr_id: rises through the ledger's life, and is odd for a receive */
+	void *context;
+	uint64_t flags; /* for the entry; with FI_COMPLETION if success is to be reported */
+	size_t len;
+	void *buf;
+	uint64_t data;
+	size_t overflow;
+	fi_addr_t source;
+	struct ucm_ah *ah;  /* of a datagram being sent */
+	const uint8_t *grh; /* of one being received */
+	bool marker;        /* the provider's own zero-length write */
+	int err;
+	enum ibv_wc_status status;
+	struct ucm_addr peer; /* set on error */
+};
+
+STAILQ_HEAD(ucm_op_list, ucm_op);
+
+/* The send or receive queue of a QP. */
+struct ucm_queue {
+	struct ucm_ledger *ledger;
+	struct ibv_qp *qp;
+	uint32_t key; /* QP number, then a bit that is set for the receive queue */
+	UT_hash_handle hh;
+	struct ucm_op_list pending;
+	uint32_t size;
+	uint32_t count; /* pending, apart from markers */
+	uint32_t markers;
+	uint32_t unsignalled; /* at the tail of pending */
+	uint32_t next_header;
+	bool selective;
+	bool sealed; /* the QP is or will be in error; new operations are cancelled at once */
+	bool has_received;
+	const struct ucm_addr *peer;
+
+	/* Both are optional, and run under the lock. */
+	void (*tell)(struct ucm_queue *queue, enum ucm_link_news news);
+	void (*received)(struct ucm_queue *queue, struct ucm_op *op, const struct ibv_wc *wc);
+};
+
+/* The srq_context of an SRQ, whose receives belong to no ledger until they complete. */
+struct ucm_srq_owner {
+	/* Fills in context, flags and buf. */
+	void (*claim)(struct ucm_srq_owner *owner, uint64_t wr_id, struct ucm_op *op);
+};
+
+struct ucm_ledger {
+	pthread_mutex_t lock;
+	struct ucm_cq_set set;
+	struct ucm_wakeup wakeup;
+	struct ucm_queue *queues; /* hash by key */
+	struct ucm_op_list done;
+	size_t done_count;
+	size_t done_limit; /* past this, posting no longer makes room for itself */
+	struct ucm_op_list spare;
+	size_t spare_count;
+	struct ucm_op_block *blocks;
+	uint64_t last_id;
+};
+
+int ucm_ledger_open(struct ucm_ledger *ledger, struct ucm_dev *dev, enum fi_wait_obj wait_obj,
+                    size_t size);
+void ucm_ledger_close(struct ucm_ledger *ledger);
+
+static inline void ucm_ledger_lock(struct ucm_ledger *ledger)
+{
+	pthread_mutex_lock(&ledger->lock);
+}
+
+/* Wakes readers if it leaves them something. */
+static inline void ucm_ledger_unlock(struct ucm_ledger *ledger)
+{
+	if (ledger->done_count)
+		ucm_wakeup_raise(&ledger->wakeup);
+	pthread_mutex_unlock(&ledger->lock);
+}
+
+/* The rest need the lock. */
+
+int ucm_ledger_add_queue(struct ucm_ledger *ledger, struct ucm_queue *queue);
+void ucm_ledger_remove_queue(struct ucm_ledger *ledger, struct ucm_queue *queue);
+
+/* A record with its id set, or NULL. Records are kept for reuse, so this seldom allocates. */
+struct ucm_op *ucm_op_get(struct ucm_ledger *ledger, bool receive, void *context, uint64_t flags);
+void ucm_op_put(struct ucm_ledger *ledger, struct ucm_op *op);
+/* Reports a record that is on no list as cancelled. */
+void ucm_op_cancel(struct ucm_queue *queue, struct ucm_op *op);
+/* Cancels all that is pending. Their completions, should they still come, are ignored. */
+void ucm_queue_cancel(struct ucm_queue *queue);
+
+/* Takes a batch of completions from each shard. Returns true if there may be more. */
+bool ucm_ledger_drain(struct ucm_ledger *ledger);
+
+#endif

@@ -1,0 +1,41 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/* What an endpoint is called, and names as libfabric passes them. */
+#ifndef UCM_NAME_H
+#define UCM_NAME_H
+
+#include <rdma/fabric.h>
+
+#include "agent/agent.h"
+
+struct ucm_name {
+	struct ucm_addr native;
+	struct ucm_addr shown; /* what fi_getname() gives: a plain name, or the same as native */
+	bool short_form;       /* plain IPv4 names are sockaddr_in */
+	bool wildcard;         /* shown stands for every address of the host */
+};
+
+static inline bool ucm_name_is_plain(const struct ucm_name *name)
+{
+	return !ucm_addr_is_native(&name->shown);
+}
+
+/* The unbound name that @info asks for on the port of @agent. */
+int ucm_name_from_info(struct ucm_agent *agent, const struct fi_info *info, struct ucm_name *name);
+/* The same for the address of fi_setname(). */
+int ucm_name_from_sockaddr(struct ucm_agent *agent, const void *addr, size_t len,
+                           struct ucm_name *name);
+void ucm_name_set_port(struct ucm_name *name, uint16_t port);
+/* The plain address to bind for @name. */
+struct ucm_addr ucm_name_socket(const struct ucm_name *name);
+
+/* An IP address by which the host of a port can be known: the port's own if it has one. */
+void ucm_port_plain_name(const struct ucm_port_state *state, bool ipv4, struct ucm_addr *plain);
+
+/* Reads a peer's name, whose family tells its length. It must lead somewhere. */
+int ucm_peer_decode(const void *addr, struct ucm_addr *peer);
+/* Answers fi_getname() and its kin: truncates, sets *@len, and may return -FI_ETOOSMALL. */
+int ucm_addr_copy_out(const struct ucm_addr *addr, bool short_form, void *buf, size_t *len);
+/* Replaces an address of an fi_info. */
+int ucm_addr_store(const struct ucm_addr *addr, bool short_form, void **buf, size_t *len);
+
+#endif

@@ -1,0 +1,44 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+#include "ofi/sge.h"
+
+#include "ofi/mr.h"
+#include "util/log.h"
+#include "util/macros.h"
+
+int ucm_sges_fill(const struct ucm_buffers *buffers, size_t limit, size_t skip,
+                  struct ibv_sge *sges, struct ucm_sges *result)
+{
+	*result = (struct ucm_sges){ .keyed = true };
+	if (buffers->count > limit || (buffers->count && !buffers->iov))
+		return ucm_fail(-FI_EINVAL, "an operation takes a list of at most %zu buffers",
+		                limit);
+	for (size_t i = 0; i < buffers->count; i++) {
+		const struct iovec *iov = &buffers->iov[i];
+		const void *desc = buffers->desc ? buffers->desc[i] : NULL;
+		const size_t skipped = MIN(skip, iov->iov_len);
+
+		skip -= skipped;
+		if (iov->iov_len == skipped)
+			continue;
+		if (!iov->iov_base || iov->iov_len > UINT32_MAX)
+			return ucm_fail(-FI_EINVAL, "a buffer is NULL or longer than 4 GiB");
+		sges[result->count++] = (struct ibv_sge){
+			.addr = (uintptr_t)iov->iov_base + skipped,
+			.length = (uint32_t)(iov->iov_len - skipped),
+			.lkey = ucm_mr_lkey(desc),
+		};
+		result->len += iov->iov_len - skipped;
+		result->keyed &= desc != NULL;
+	}
+	return skip ? ucm_fail(-FI_EINVAL, "the buffer is shorter than its FI_MSG_PREFIX") : 0;
+}
+
+int ucm_sges_fill_keyed(const struct ucm_buffers *buffers, size_t limit, size_t skip,
+                        struct ibv_sge *sges, struct ucm_sges *result)
+{
+	const int err = ucm_sges_fill(buffers, limit, skip, sges, result);
+
+	if (!err && !result->keyed)
+		return ucm_fail(-FI_EINVAL, "a buffer has no descriptor (FI_MR_LOCAL)");
+	return err;
+}

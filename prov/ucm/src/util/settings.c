@@ -1,0 +1,153 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+#include "util/settings.h"
+
+#include <ctype.h>
+#include <inttypes.h>
+#include <pthread.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <strings.h>
+
+#include "util/log.h"
+#include "util/macros.h"
+#include "util/parse.h"
+
+#define HOUR 3600000
+#define BLANKS " \t\r\n"
+
+struct setting {
+	const char *name;
+	size_t offset;
+	uint64_t min;
+	uint64_t max;
+	uint64_t fallback;
+	const char *help;
+};
+
+#define FIELD(field) #field, offsetof(struct ucm_settings, field)
+
+static const struct setting numbers[] = {
+	{ FIELD(gid_index), 0, 255, UCM_UNSET,
+	  "Index of the one GID to use (default: RoCE v2 before v1, IPv4 before IPv6)" },
+	{ FIELD(pkey), 1, 0xffff, UCM_UNSET,
+	  "Partition key, by value (default: 0xffff, or else the port's first full one)" },
+	{ FIELD(sl), 0, 15, 0, "Service level (default: 0, or that of the address dialled)" },
+	{ FIELD(tclass), 0, 255, 0, "Traffic class of routed packets (default: 0)" },
+	{ FIELD(retry), 1, 255, UCM_UNSET,
+	  "Sends of a handshake message before giving up (default: until a deadline)" },
+	{ FIELD(rep_time), 1, HOUR, UCM_UNSET,
+	  "Milliseconds before a request is first resent (default: from the round trip)" },
+	{ FIELD(rtu_time), 1, HOUR, UCM_UNSET,
+	  "Milliseconds before an accept is first resent (default: from the round trip)" },
+	{ FIELD(drep_time), 1, HOUR, UCM_UNSET,
+	  "Milliseconds before a disconnect is first resent (default: from the round trip)" },
+	{ FIELD(wait_time), 0, HOUR, UCM_UNSET,
+	  "Milliseconds that a closed connection is remembered (default: automatic)" },
+	{ FIELD(qp_size), 16, 65536, 1024,
+	  "Receives posted on the connection manager's QP (default: 1024)" },
+	{ FIELD(cq_size), 16, 65536, UCM_UNSET,
+	  "Entries of the connection manager's CQ, which caps its receives (default: qp_size)" },
+	{ FIELD(keepalive), 0, 24 * HOUR, 20000,
+	  "Milliseconds in which a dead peer is noticed; 0 is off (default: 20000)" },
+	{ FIELD(qp_pool), 0, 1 << 20, UCM_UNSET,
+	  "QPs kept ready; 0 is off (default: up to 32, in step with demand)" },
+	{ FIELD(mr_cache_count), 0, 1 << 20, 1024,
+	  "Most idle memory registrations kept; 0 is off (default: 1024)" },
+	{ FIELD(mr_cache_size), 0, UINT64_C(1) << 46, 1 << 30,
+	  "Most bytes of idle memory registrations kept; 0 is off (default: 1 GiB)" },
+};
+
+static struct ucm_settings settings;
+static pthread_once_t settings_once = PTHREAD_ONCE_INIT;
+
+void ucm_settings_define(const struct fi_provider *provider)
+{
+	fi_param_define(provider, "device", FI_PARAM_STRING,
+	                "Adapters to use, as DEVICE or DEVICE:PORT with commas between "
+	                "(default: every active port)");
+	for (size_t i = 0; i < ARRAY_SIZE(numbers); i++)
+		fi_param_define(provider, numbers[i].name, FI_PARAM_SIZE_T, "%s", numbers[i].help);
+}
+
+/* A blank value counts as none. */
+static const char *variable_value(const char *variable)
+{
+	const char *text = getenv(variable);
+
+	return text && text[strspn(text, BLANKS)] ? text : NULL;
+}
+
+/* fi_param_get() is not used: it reads "12abc" as 12 and "abc" as 0. */
+static void number_load(const struct setting *setting)
+{
+	uint64_t *value = (uint64_t *)(void *)((char *)&settings + setting->offset);
+	char variable[32];
+	const char *text;
+
+	(void)snprintf(variable, sizeof(variable), "FI_UCM_%s", setting->name);
+	for (char *c = variable; *c; c++)
+		*c = (char)toupper((unsigned char)*c);
+
+	text = variable_value(variable);
+	if (text && !ucm_parse_number(text, setting->max, value) && *value >= setting->min)
+		return;
+	*value = setting->fallback;
+	if (text && !settings.error[0])
+		(void)snprintf(settings.error, sizeof(settings.error),
+		               "%s=\"%.64s\" is not a number from %" PRIu64 " to %" PRIu64,
+		               variable, text, setting->min, setting->max);
+}
+
+static void device_load(void)
+{
+	const char *text = variable_value("FI_UCM_DEVICE");
+	size_t len = 0;
+
+	for (; text && *text; text++) {
+		if (len == sizeof(settings.device) - 1) {
+			(void)snprintf(settings.error, sizeof(settings.error),
+			               "FI_UCM_DEVICE is longer than %zu characters", len);
+			return;
+		}
+		if (!strchr(BLANKS, *text))
+			settings.device[len++] = *text;
+	}
+}
+
+static void settings_load(void)
+{
+	device_load();
+	for (size_t i = 0; i < ARRAY_SIZE(numbers); i++)
+		number_load(&numbers[i]);
+	if (settings.error[0])
+		ucm_warn("%s", settings.error);
+}
+
+const struct ucm_settings *ucm_settings(void)
+{
+	pthread_once(&settings_once, settings_load);
+	return &settings;
+}
+
+bool ucm_settings_allow_port(const char *device, unsigned int port)
+{
+	char list[sizeof(settings.device)], *rest;
+
+	memcpy(list, ucm_settings()->device, sizeof(list));
+	if (!list[0])
+		return true;
+	for (char *item = strtok_r(list, ",", &rest); item; item = strtok_r(NULL, ",", &rest)) {
+		char *colon = strchr(item, ':');
+		uint64_t number = port;
+
+		if (colon) {
+			*colon = '\0';
+			if (ucm_parse_number(colon + 1, UINT8_MAX, &number))
+				continue;
+		}
+		if (number == port && !strcasecmp(item, device))
+			return true;
+	}
+	return false;
+}

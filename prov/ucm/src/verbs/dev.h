@@ -1,0 +1,61 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/* An open port, and the paths that lead from it. Thread-safe. */
+#ifndef UCM_DEV_H
+#define UCM_DEV_H
+
+#include <pthread.h>
+
+#include "util/counters.h"
+#include "verbs/port.h"
+
+#define UCM_GRH_SIZE 40
+#define UCM_LID_MULTICAST 0xc000
+#define UCM_MTU_MAX 4096
+#define UCM_QKEY 0x78654321U
+
+enum ucm_encap {
+	UCM_ENCAP_BEST, /* that of the local GID's best entry */
+	UCM_ENCAP_ROCE_V1,
+	UCM_ENCAP_ROCE_V2,
+};
+
+/* The way to a remote port. It has no padding, so it can be hashed. */
+struct ucm_path {
+	uint8_t gid[16];
+	uint8_t local_gid[16];
+	uint16_t lid;
+	uint8_t sl;
+	uint8_t encap;
+};
+
+struct ucm_dev {
+	struct ibv_context *context;
+	struct ucm_counters *counters;
+	bool lid_routed;
+	/* Rises when the port changes, which outdates the address handles made before. */
+	atomic_uint generation;
+	pthread_mutex_t lock; /* guards port.state; no other lock is taken under it */
+	struct ucm_port port;
+};
+
+/* Functions that can fail log why and return a negative errno. */
+int ucm_dev_open(const struct ucm_port *port, struct ucm_counters *counters, struct ucm_dev *dev);
+void ucm_dev_close(struct ucm_dev *dev);
+/* Reads the port's state again. */
+int ucm_dev_refresh(struct ucm_dev *dev);
+
+void ucm_dev_snapshot(struct ucm_dev *dev, struct ucm_port *port);
+struct ibv_port_attr ucm_dev_port_attr(struct ucm_dev *dev);
+uint16_t ucm_dev_pkey_index(struct ucm_dev *dev);
+/* As ucm_port_name(). */
+void ucm_dev_name(struct ucm_dev *dev, const uint8_t *gid, struct ucm_addr *name);
+
+/* The path to a native name, from @local_gid if that can reach it. */
+int ucm_dev_path_to(struct ucm_dev *dev, const struct ucm_addr *remote, const uint8_t local_gid[16],
+                    struct ucm_path *path);
+/* The path back to the sender of a datagram. False if the completion does not show it. */
+bool ucm_dev_path_from(const struct ucm_dev *dev, const struct ibv_wc *wc,
+                       const uint8_t grh[UCM_GRH_SIZE], struct ucm_path *path);
+int ucm_dev_ah_attr(struct ucm_dev *dev, const struct ucm_path *path, struct ibv_ah_attr *attr);
+
+#endif

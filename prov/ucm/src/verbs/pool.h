@@ -1,0 +1,59 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/*
+ * The data QPs of one port. A QP is bound for life to its PD, CQs and sizes, so spare ones are
+ * kept by shape. Thread-safe; no lock is held during a verbs call.
+ *
+ *     get -> in use -> park -> parked -> recycle -> dirty -> (work) -> ready -> get
+ */
+#ifndef UCM_POOL_H
+#define UCM_POOL_H
+
+#include <sys/queue.h>
+
+#include "verbs/cq_set.h"
+
+struct ucm_pool;
+struct ucm_bin;
+
+struct ucm_qp_shape {
+	struct ibv_pd *pd;
+	struct ucm_cq_set *send_set;
+	struct ucm_cq_set *recv_set;
+	struct ibv_srq *srq;
+	struct ibv_qp_cap cap; /* with an SRQ, max_recv_wr is its size */
+	enum ibv_qp_type type;
+};
+
+struct ucm_qp {
+	struct ibv_qp *qp; /* its qp_context points back here */
+	struct ucm_shard *send_shard;
+	struct ucm_shard *recv_shard;
+	void *user; /* not the pool's: the agent finds a connection through it, under its lock */
+	/* Guarded by the pool's lock. */
+	struct ucm_bin *bin;
+	/* Of a QP being destroyed: the destroyer, and whoever has yet to recycle it. Else 0. */
+	unsigned int claims;
+	TAILQ_ENTRY(ucm_qp) link;
+};
+
+int ucm_pool_create(struct ucm_dev *dev, struct ucm_pool **pool);
+/* Every CQ set must have been evicted and every parked QP recycled. */
+void ucm_pool_destroy(struct ucm_pool *pool);
+
+/* Gives a QP in INIT with empty queues. */
+int ucm_pool_get(struct ucm_pool *pool, const struct ucm_qp_shape *shape, struct ucm_qp **qp);
+/* Destroys a QP in use at once, and frees @qp. */
+void ucm_pool_discard(struct ucm_pool *pool, struct ucm_qp *qp);
+/* Takes back a stopped QP whose number must stay out of use. @qp stays valid until recycled. */
+void ucm_pool_park(struct ucm_pool *pool, struct ucm_qp *qp);
+/* No packet for the parked QP can still arrive. Makes no verbs call. */
+void ucm_pool_recycle(struct ucm_pool *pool, struct ucm_qp *qp);
+/* Destroys the QPs that use @resource, a CQ set or an SRQ. None of them may be in use. */
+void ucm_pool_evict(struct ucm_pool *pool, const void *resource);
+
+/* When ucm_pool_work() next has something to do, or UCM_NEVER. Takes no lock. */
+uint64_t ucm_pool_next_timer(const struct ucm_pool *pool);
+/* Resets, destroys or makes one QP. For a background thread. */
+void ucm_pool_work(struct ucm_pool *pool);
+
+#endif

@@ -1,0 +1,336 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+#include "verbs/port.h"
+
+#include <endian.h>
+#include <errno.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "util/errors.h"
+#include "util/log.h"
+#include "util/macros.h"
+#include "util/settings.h"
+
+#define PKEY_DEFAULT 0xffffU
+#define PKEY_BASE 0x7fffU
+
+#define state_problem(state, ...) \
+	((void)snprintf((state)->problem, sizeof((state)->problem), __VA_ARGS__))
+
+enum scope {
+	SCOPE_IPV4,
+	SCOPE_IPV6,
+	SCOPE_LINK,
+	SCOPE_ANY,
+};
+
+/* In order of preference. RoCE v2 crosses routers, and more hosts have IPv4 than IPv6. */
+static const struct {
+	enum ibv_gid_type type;
+	enum scope scope;
+	const char *text;
+} gid_kinds[] = {
+	{ IBV_GID_TYPE_IB, SCOPE_ANY, "InfiniBand" },
+	{ IBV_GID_TYPE_ROCE_V2, SCOPE_IPV4, "RoCE v2, IPv4" },
+	{ IBV_GID_TYPE_ROCE_V2, SCOPE_IPV6, "RoCE v2, IPv6" },
+	{ IBV_GID_TYPE_ROCE_V1, SCOPE_IPV4, "RoCE v1, IPv4" },
+	{ IBV_GID_TYPE_ROCE_V1, SCOPE_IPV6, "RoCE v1, IPv6" },
+	{ IBV_GID_TYPE_ROCE_V2, SCOPE_LINK, "RoCE v2, link-local" },
+	{ IBV_GID_TYPE_ROCE_V1, SCOPE_LINK, "RoCE v1, link-local" },
+};
+
+static enum scope gid_scope(const uint8_t raw[16])
+{
+	if (ucm_gid_is_ipv4(raw))
+		return SCOPE_IPV4;
+	return ucm_gid_is_link_local(raw) ? SCOPE_LINK : SCOPE_IPV6;
+}
+
+/* The row of gid_kinds, or the number of rows for a type that is not known. */
+static size_t gid_rank(uint32_t type, const uint8_t raw[16])
+{
+	size_t rank = 0;
+
+	while (rank < ARRAY_SIZE(gid_kinds) &&
+	       (gid_kinds[rank].type != type ||
+	        (gid_kinds[rank].scope != SCOPE_ANY && gid_kinds[rank].scope != gid_scope(raw))))
+		rank++;
+	return rank;
+}
+
+const char *ucm_gid_kind(const struct ucm_gid *gid)
+{
+	const size_t rank = gid_rank(gid->type, gid->raw);
+
+	return rank < ARRAY_SIZE(gid_kinds) ? gid_kinds[rank].text : "unknown";
+}
+
+static void gids_choose(const struct ibv_gid_entry *table, size_t count, uint8_t number,
+                        struct ucm_port_state *state)
+{
+	const uint64_t only = ucm_settings()->gid_index;
+
+	for (size_t rank = 0; rank < ARRAY_SIZE(gid_kinds); rank++) {
+		for (size_t i = 0; i < count && state->gid_count < UCM_PORT_GIDS_MAX; i++) {
+			const struct ibv_gid_entry *entry = &table[i];
+			struct ucm_gid *gid = &state->gids[state->gid_count];
+
+			/* An address handle has eight bits for the index. */
+			if (entry->port_num != number || entry->gid_index > UINT8_MAX ||
+			    (only != UCM_UNSET && entry->gid_index != only) ||
+			    gid_rank(entry->gid_type, entry->gid.raw) != rank)
+				continue;
+			memcpy(gid->raw, entry->gid.raw, sizeof(gid->raw));
+			gid->index = (uint8_t)entry->gid_index;
+			gid->type = (uint8_t)entry->gid_type;
+			state->gid_count++;
+		}
+	}
+	if (!state->gid_count && only != UCM_UNSET)
+		state_problem(state, "FI_UCM_GID_INDEX=%u names no GID of the port",
+		              (unsigned int)only);
+	else if (!state->gid_count)
+		state_problem(state, "the port has no GID; give its network interface an address");
+}
+
+static int gids_query(struct ibv_context *context, uint8_t number, struct ucm_port_state *state)
+{
+	/* The table is of all ports, and the call fails unless all of it fits. */
+	for (size_t room = 128; room <= 65536; room *= 8) {
+		struct ibv_gid_entry *table = calloc(room, sizeof(*table));
+		ssize_t count;
+
+		if (!table)
+			return -ENOMEM;
+		count = ibv_query_gid_table(context, table, room, 0);
+		if (count >= 0)
+			gids_choose(table, (size_t)count, number, state);
+		free(table);
+		if (count != -EINVAL)
+			return count < 0 ? ucm_verbs_error("ibv_query_gid_table", (int)count) : 0;
+	}
+	return ucm_verbs_error("ibv_query_gid_table", EINVAL);
+}
+
+/* 0 for a key that will not do. Two limited members of a partition cannot talk to each other. */
+static int pkey_merit(uint16_t pkey, uint64_t wanted)
+{
+	if (!(pkey & PKEY_BASE) || (wanted != UCM_UNSET && ((pkey ^ wanted) & PKEY_BASE)))
+		return 0;
+	if (pkey == PKEY_DEFAULT)
+		return 3;
+	return pkey & UCM_PKEY_MEMBER ? 2 : 1;
+}
+
+static int pkey_query(struct ibv_context *context, uint8_t number, struct ucm_port_state *state)
+{
+	const uint64_t wanted = ucm_settings()->pkey;
+	int best = 0;
+
+	for (uint16_t i = 0; i < state->attr.pkey_tbl_len && state->pkey != PKEY_DEFAULT; i++) {
+		__be16 pkey;
+		int merit;
+
+		if (ibv_query_pkey(context, number, i, &pkey))
+			return ucm_verbs_error("ibv_query_pkey", errno);
+		merit = pkey_merit(be16toh(pkey), wanted);
+		if (merit > best) {
+			best = merit;
+			state->pkey = be16toh(pkey);
+			state->pkey_index = i;
+		}
+	}
+	state->pkey |= UCM_PKEY_MEMBER;
+	if (!best && wanted != UCM_UNSET)
+		state_problem(state, "FI_UCM_PKEY=%#x is not in the port's table",
+		              (unsigned int)wanted);
+	else if (!best)
+		state_problem(state, "the port is in no partition");
+	return 0;
+}
+
+int ucm_port_query(struct ibv_context *context, uint8_t number, struct ucm_port_state *state)
+{
+	int err;
+
+	memset(state, 0, sizeof(*state));
+	err = ibv_query_port(context, number, &state->attr);
+	if (err)
+		return ucm_verbs_error("ibv_query_port", err);
+	err = pkey_query(context, number, state);
+	if (!err)
+		err = gids_query(context, number, state);
+	if (!err && state->attr.state != IBV_PORT_ACTIVE)
+		state_problem(state, "the port is %s",
+		              state->attr.state == IBV_PORT_DOWN
+		                      ? "down"
+		                      : "not active; is a subnet manager running?");
+	return err;
+}
+
+/* No attribute tells how much an adapter sends inline; it only refuses a QP that asks for more. */
+static int inline_probe(struct ibv_context *context, uint32_t *max_inline)
+{
+	struct ibv_pd *pd = ibv_alloc_pd(context);
+	struct ibv_cq *cq = pd ? ibv_create_cq(context, 2, NULL, NULL, 0) : NULL;
+	struct ibv_qp *qp = NULL;
+	int err = 0;
+
+	for (uint32_t size = UCM_INLINE_MAX; cq; size = size > 32 ? size - 32 : 0) {
+		struct ibv_qp_init_attr attr = {
+			.send_cq = cq,
+			.recv_cq = cq,
+			.cap = { 1, 1, 1, 1, size },
+			.qp_type = IBV_QPT_RC,
+		};
+
+		qp = ibv_create_qp(pd, &attr);
+		*max_inline = size;
+		if (qp || errno != EINVAL || !size)
+			break;
+	}
+	if (qp)
+		ibv_destroy_qp(qp);
+	else
+		err = ucm_verbs_error("making a trial QP", errno);
+	if (cq)
+		ibv_destroy_cq(cq);
+	if (pd)
+		ibv_dealloc_pd(pd);
+	return err;
+}
+
+/* Completes a port that has its device's fields. @err is what went wrong with the device. */
+static void port_describe(struct ibv_context *context, int err, struct ucm_port *port)
+{
+	if (port->number == 1)
+		(void)snprintf(port->name, sizeof(port->name), "%s", port->device);
+	else
+		(void)snprintf(port->name, sizeof(port->name), "%s:%u", port->device, port->number);
+
+	if (!ucm_settings_allow_port(port->device, port->number)) {
+		state_problem(&port->state, "FI_UCM_DEVICE=%.64s leaves it out",
+		              ucm_settings()->device);
+		return;
+	}
+	if (!err && context->device->transport_type != IBV_TRANSPORT_IB) {
+		state_problem(&port->state, "it is neither InfiniBand nor RoCE, so has no UD QPs");
+		return;
+	}
+	if (!err)
+		err = ucm_port_query(context, port->number, &port->state);
+	if (!err && !port->state.problem[0])
+		err = inline_probe(context, &port->max_inline);
+	if (err)
+		state_problem(&port->state, "the adapter cannot be used: %s", strerror(-err));
+}
+
+static int device_scan(struct ibv_device *device, struct ucm_port **ports, size_t *count)
+{
+	struct ibv_context *context = ibv_open_device(device);
+	struct ibv_device_attr attr = { 0 };
+	struct ucm_port *grown;
+	size_t added;
+	int err = context ? ibv_query_device(context, &attr) : errno;
+
+	if (err || !context)
+		err = ucm_verbs_error(context ? "ibv_query_device" : "ibv_open_device", err);
+	added = err ? 1 : MAX(attr.phys_port_cnt, 1);
+	grown = reallocarray(*ports, *count + added, sizeof(*grown));
+	if (grown)
+		*ports = grown;
+	for (size_t i = 0; grown && i < added; i++) {
+		struct ucm_port *port = &grown[(*count)++];
+
+		*port = (struct ucm_port){ .number = (uint8_t)(i + 1), .attr = attr };
+		(void)snprintf(port->device, sizeof(port->device), "%s",
+		               ibv_get_device_name(device));
+		port_describe(context, err, port);
+	}
+	if (context)
+		ibv_close_device(context);
+	return grown ? 0 : -ENOMEM;
+}
+
+static int port_compare(const void *a, const void *b)
+{
+	return strverscmp(((const struct ucm_port *)a)->name, ((const struct ucm_port *)b)->name);
+}
+
+int ucm_port_scan(struct ucm_port **ports, size_t *count)
+{
+	struct ibv_device **devices = ibv_get_device_list(NULL);
+	struct ucm_port *found = NULL;
+	size_t total = 0;
+	int err = 0;
+
+	for (size_t i = 0; devices && devices[i] && !err; i++)
+		err = device_scan(devices[i], &found, &total);
+	if (devices)
+		ibv_free_device_list(devices);
+	if (err) {
+		free(found);
+		return err;
+	}
+	/* Every process of a job then takes the same port when it takes the first. */
+	if (total)
+		qsort(found, total, sizeof(*found), port_compare);
+	*ports = found;
+	*count = total;
+	return 0;
+}
+
+const struct ucm_gid *ucm_port_find_gid(const struct ucm_port_state *state, const uint8_t raw[16],
+                                        int type)
+{
+	for (size_t i = 0; i < state->gid_count; i++) {
+		const struct ucm_gid *gid = &state->gids[i];
+
+		if (!memcmp(gid->raw, raw, sizeof(gid->raw)) && (type < 0 || gid->type == type))
+			return gid;
+	}
+	return NULL;
+}
+
+unsigned int ucm_gid_affinity(const uint8_t a[16], const uint8_t b[16])
+{
+	unsigned int bits = 0;
+
+	while (bits < 128 && !((a[bits / 8] ^ b[bits / 8]) & (0x80U >> bits % 8)))
+		bits++;
+	return bits;
+}
+
+const struct ucm_gid *ucm_port_source_gid(const struct ucm_port_state *state,
+                                          const uint8_t remote[16], const uint8_t *wanted)
+{
+	const struct ucm_gid *best = wanted ? ucm_port_find_gid(state, wanted, -1) : NULL;
+
+	if (ucm_port_routes_by_lid(state))
+		return best || !state->gid_count ? best : &state->gids[0];
+	if (best && gid_scope(best->raw) == gid_scope(remote))
+		return best;
+	best = NULL;
+	for (size_t i = 0; i < state->gid_count; i++) {
+		const struct ucm_gid *gid = &state->gids[i];
+
+		if (ucm_gid_is_ipv4(gid->raw) == ucm_gid_is_ipv4(remote) &&
+		    (!best ||
+		     ucm_gid_affinity(gid->raw, remote) > ucm_gid_affinity(best->raw, remote)))
+			best = gid;
+	}
+	return best;
+}
+
+void ucm_port_name(const struct ucm_port_state *state, const uint8_t *gid, struct ucm_addr *name)
+{
+	const struct ucm_gid *own = gid ? ucm_port_find_gid(state, gid, -1) : NULL;
+
+	*name = (struct ucm_addr){
+		.lid = ucm_port_routes_by_lid(state) ? state->attr.lid : 0,
+		.pkey = state->pkey,
+		.sl = (uint16_t)ucm_settings()->sl,
+	};
+	memcpy(name->gid, (own ? own : &state->gids[0])->raw, sizeof(name->gid));
+}
