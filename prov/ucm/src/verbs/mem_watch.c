@@ -43,7 +43,7 @@ static bool watch_mappings(const struct ucm_watch *watch, struct ucm_range range
 	       ucm_mem_is_private(range, extent);
 }
 
-bool ucm_watch_add(struct ucm_watch *watch, struct ucm_range range)
+bool ucm_mem_watch_add(struct ucm_watch *watch, struct ucm_range range)
 {
 	struct ucm_watch_area *area;
 

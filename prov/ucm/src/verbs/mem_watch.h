@@ -28,7 +28,7 @@ struct ucm_watch {
 /* Reports changes, starting the monitor if need be. After false, trust and add nothing for now. */
 bool ucm_watch_update(struct ucm_watch *watch);
 /* After a successful update: returns whether changes to @range will be reported from now on. */
-bool ucm_watch_add(struct ucm_watch *watch, struct ucm_range range);
+bool ucm_mem_watch_add(struct ucm_watch *watch, struct ucm_range range);
 void ucm_watch_close(struct ucm_watch *watch);
 
 #endif

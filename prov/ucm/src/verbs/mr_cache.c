@@ -256,7 +256,7 @@ static struct ucm_registration *take_cached(struct ucm_mr_cache *cache, const st
 	if (ucm_watch_update(&cache->watch)) {
 		found = index_find(index, range);
 		if (!found)
-			*watched = ucm_watch_add(&cache->watch, range);
+			*watched = ucm_mem_watch_add(&cache->watch, range);
 		else if (!found->users++)
 			idle_remove(cache, found);
 	}
