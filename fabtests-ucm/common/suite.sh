@@ -7,7 +7,7 @@ scratch=$(mktemp -d)
 trap 'rm -rf -- "$scratch"' EXIT
 tests_run=0 tests_failed=0 patterns=()
 # The longest that one program may run, in seconds.
-limit=${UCM_TEST_TIMEOUT:-240}
+limit=${TEST_TIMEOUT:-240}
 
 selected() {
 	local pattern
@@ -23,7 +23,7 @@ skip_test() {
 }
 
 # run_test NAME COMMAND...: runs COMMAND in a subshell that stops at its first failure.
-# Its output shows only if it fails, or if UCM_TEST_VERBOSE is set.
+# Its output shows only if it fails, or if TEST_VERBOSE is set.
 run_test() {
 	local name=$1 start=$SECONDS status
 	shift
@@ -35,7 +35,7 @@ run_test() {
 	status=$?
 	((status == 0)) || { printf 'not ' && tests_failed=$((tests_failed + 1)); }
 	echo "ok $((++tests_run)) - $name # $((SECONDS - start)) s"
-	[[ $status == 0 && -z ${UCM_TEST_VERBOSE-} ]] || tail -n 80 "$scratch/log" | sed 's/^/# /'
+	[[ $status == 0 && -z ${TEST_VERBOSE-} ]] || tail -n 80 "$scratch/log" | sed 's/^/# /'
 }
 
 finish() {

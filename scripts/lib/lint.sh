@@ -24,10 +24,13 @@ lint_pyflakes() {
 	{ sources -name '*.py' && scripts_for python; } | sort -u | xargs pyflakes3
 }
 
+# cppcheck reads no system header unless told to, and cannot parse the list macros without theirs.
 lint_cppcheck() {
+	local queue
+	queue=$(gcc -M -include sys/queue.h -x c /dev/null | grep -o '[^ ]*/queue\.h')
 	cppcheck -q -j "$(nproc)" --error-exitcode=1 --inline-suppr --std=c11 --library=posix \
 		--enable=warning,performance,portability -D_GNU_SOURCE -Iinclude -Iprov/ucm/src \
-		prov/ucm/src prov/ucm/tools
+		--include="$queue" prov/ucm/src prov/ucm/tools
 }
 
 lint_manuals() {

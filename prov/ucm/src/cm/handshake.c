@@ -25,7 +25,9 @@ static void keep_data(struct ucm_private_data *kept, const void *data, size_t le
 
 static struct ucm_cm_depth depth_limit(const struct ucm_cm *cm, bool datagram)
 {
-	return datagram ? (struct ucm_cm_depth){ 0 } : cm->config.depth;
+	static const struct ucm_cm_depth none;
+
+	return datagram ? none : cm->config.depth;
 }
 
 static void take_offer(struct ucm_conn *conn, const struct ucm_cm_offer *offer)
