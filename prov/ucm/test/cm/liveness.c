@@ -1,0 +1,202 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+#include "rig.h"
+
+TestSuite(liveness, .init = rig_start, .fini = rig_stop);
+
+/* What a peer that agrees with the engine would say. */
+static struct ucm_msg pong(void)
+{
+	struct ucm_msg msg = far_msg(UCM_OP_PONG);
+
+	msg.dst.id = rig.sent.src.id;
+	msg.token = -rig.sent.token;
+	msg.flags = UCM_FLAG_HOLDS;
+	return msg;
+}
+
+static void establish(struct link **links, int count)
+{
+	for (int i = 0; i < count; i++)
+		links[i] = reach(UCM_ESTABLISHED, i % 2);
+}
+
+Test(liveness, an_idle_peer_costs_one_ping_whatever_it_holds)
+{
+	int wakeups = 0;
+
+	for (int i = 0; i < 10000; i++)
+		reach(UCM_ESTABLISHED, true);
+	for (; rig.now < START_TIME + 100 * SECOND; wakeups++) {
+		struct ucm_msg answer;
+
+		tick();
+		answer = pong();
+		deliver(&answer);
+	}
+	cr_expect(wakeups <= 26 && logged("PING") == wakeups && !logged("probe"));
+}
+
+Test(liveness, a_peer_that_pings_is_not_pinged)
+{
+	struct ucm_msg ping;
+
+	reach(UCM_ESTABLISHED, true);
+	ping = far_msg(UCM_OP_PING);
+	ping.token = rig.far.id - rig.near.id;
+	for (int i = 0; i < 10; i++) {
+		pass(3 * SECOND);
+		deliver(&ping);
+		expect_log("PONG");
+		cr_expect(rig.sent.flags == UCM_FLAG_HOLDS && rig.sent.dst.id == ping.src.id);
+	}
+}
+
+Test(liveness, one_failed_probe_has_all_the_rest_probed)
+{
+	struct link *links[3];
+
+	establish(links, 3);
+	await("probe");
+	pass(5 * SECOND);
+	cr_expect(links[0]->probes > 10 && !links[1]->probes);
+	ucm_cm_qp_failed(rig.cm, links[0]->id, rig.now);
+	rig_log();
+	cr_expect_eq(tick(), 0);
+	expect_log("probe probe");
+	cr_expect_leq(rig.now + 5 * SECOND, START_TIME + 20 * SECOND);
+	ucm_cm_qp_failed(rig.cm, links[1]->id, rig.now);
+	ucm_cm_probe_ok(rig.cm, links[2]->id, rig.now);
+	cr_expect(links[1]->cause == UCM_CM_PEER_DEAD && !links[2]->closed);
+}
+
+Test(liveness, a_stopped_peer_stays_connected)
+{
+	struct link *link = reach(UCM_ESTABLISHED, true);
+
+	while (rig.now < START_TIME + 600 * SECOND) {
+		await("probe");
+		cr_assert(!ucm_cm_probe_ok(rig.cm, link->id, rig.now));
+		expect_log("PING PING PING probe");
+	}
+	cr_expect(!ucm_cm_probe_ok(rig.cm, link->id, rig.now), "a late verdict is harmless");
+}
+
+Test(liveness, a_pending_probe_proves_nothing_and_stops_when_the_peer_speaks)
+{
+	struct link *link = reach(UCM_ESTABLISHED, false);
+
+	pass(120 * SECOND);
+	cr_expect(!link->closed);
+	hear(UCM_OP_RTU);
+	rig_log();
+	pass(3 * SECOND);
+	expect_log("");
+}
+
+Test(liveness, closing_the_probed_connection_passes_the_probe_on)
+{
+	struct link *links[2];
+
+	establish(links, 2);
+	await("probe");
+	link_close(links[0]);
+	pass(400 * MS);
+	cr_expect(links[1]->probes);
+}
+
+Test(liveness, udapl_is_probed_in_turns_and_never_pinged)
+{
+	struct link *links[3];
+
+	rig.far.incarnation = UDAPL;
+	establish(links, 3);
+	for (int i = 0; i < 3; i++) {
+		cr_expect_leq(await("probe"), 5 * SECOND);
+		expect_log("probe");
+		cr_expect_eq(links[i]->probes, 1);
+		ucm_cm_probe_ok(rig.cm, links[i]->id, rig.now);
+	}
+}
+
+Test(liveness, a_peer_that_holds_nothing_ends_only_what_is_older_than_the_ping)
+{
+	struct link *old = reach(UCM_ESTABLISHED, true), *young = reach(UCM_REP_RCVD, true);
+	struct ucm_msg answer;
+
+	await("PING");
+	answer = pong();
+	answer.flags = 0;
+	answer.token = 0;
+	link_qp_ready(young, 0);
+	deliver(&answer);
+	cr_expect(old->closed && old->cause == UCM_CM_DISCONNECTED && !young->closed);
+}
+
+Test(liveness, a_disagreement_is_settled_by_probes)
+{
+	struct link *links[2];
+	struct ucm_msg answer;
+
+	establish(links, 2);
+	await("PING");
+	answer = pong();
+	answer.token++;
+	deliver(&answer);
+	tick();
+	expect_log("PING probe probe");
+}
+
+Test(liveness, a_long_wait_does_not_hide_a_lost_connection)
+{
+	reach(UCM_ESTABLISHED, true);
+	reach(UCM_REQ_RCVD, false);
+	for (int i = 0; i < 6; i++) {
+		hear(UCM_OP_REQ);
+		pass(SECOND);
+	}
+	cr_expect(logged("PING"));
+}
+
+Test(liveness, a_predecessors_stragglers_end_nothing)
+{
+	struct link *link = reach(UCM_ESTABLISHED, true);
+	struct ucm_msg straggler = far_msg(UCM_OP_DREP), answer;
+
+	straggler.src.incarnation--;
+	deliver(&straggler);
+	cr_expect_eq(await("PING"), 0);
+	straggler = answer = pong();
+	straggler.src.incarnation--;
+	straggler.dst.id++;
+	deliver(&straggler);
+	deliver(&answer);
+	pass(3 * SECOND);
+	expect_log("PING");
+	cr_expect(!link->closed);
+}
+
+Test(liveness, a_successor_disowns_its_predecessors_connections)
+{
+	struct ucm_msg msg;
+
+	reach(UCM_ESTABLISHED, false);
+	msg = far_msg(UCM_OP_DREQ);
+	msg.dst.incarnation = rig.cm->incarnation + 2;
+	deliver(&msg);
+	expect_log("REJ_CM");
+	cr_expect(rig.sent.reason == UCM_REASON_RESTARTED && counted(drop_stale) == 1);
+
+	rig.far.incarnation++;
+	hear_because(UCM_OP_REJ_CM, UCM_REASON_RESTARTED);
+	expect_log("restarted");
+}
+
+Test(liveness, keepalive_0_sets_no_timer)
+{
+	rig.config.keepalive = 0;
+	rig_restart();
+	reach(UCM_ESTABLISHED, true);
+	rig.far.incarnation = UDAPL;
+	reach(UCM_ESTABLISHED, false);
+	cr_expect_eq(ucm_cm_next_timer(rig.cm), UCM_CM_NEVER);
+}
