@@ -60,7 +60,7 @@ struct ucm_resolver {
 	int epoll_fd;
 	struct channel ipv4;
 	struct channel ipv6;
-	LIST_HEAD(, ucm_service) services;
+	LIST_HEAD(service_list, ucm_service) services;
 	struct ucm_name_cache cache;
 	struct ucm_resolver_entry *by_plain;
 	struct ucm_resolver_entry *by_nonce;

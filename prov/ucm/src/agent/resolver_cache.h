@@ -13,7 +13,7 @@ struct ucm_cached_name;
 
 struct ucm_name_cache {
 	struct ucm_cached_name *by_plain;
-	TAILQ_HEAD(, ucm_cached_name) by_use;
+	TAILQ_HEAD(ucm_name_queue, ucm_cached_name) by_use;
 };
 
 void ucm_name_cache_init(struct ucm_name_cache *cache);

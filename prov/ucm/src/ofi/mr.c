@@ -141,9 +141,12 @@ static int mr_regv(struct fid *fid, const struct iovec *iov, size_t count, uint6
 static int mr_regattr(struct fid *fid, const struct fi_mr_attr *attr, uint64_t flags,
                       struct fid_mr **mr_fid)
 {
+	const struct ucm_domain *domain = ucm_container_of(fid, struct ucm_domain, fid.fid);
+
 	if (!attr)
 		return ucm_fail(-FI_EINVAL, "fi_mr_regattr: attr is NULL");
-	if (attr->iface != FI_HMEM_SYSTEM)
+	/* An older application's structure ends before iface. */
+	if (domain->fabric->fid.api_version >= FI_VERSION(1, 10) && attr->iface != FI_HMEM_SYSTEM)
 		return ucm_fail(-FI_ENOSYS, "fi_mr_regattr: device memory is not supported");
 	return mr_regv(fid, attr->mr_iov, attr->iov_count, attr->access, attr->offset,
 	               attr->requested_key, flags, mr_fid, attr->context);

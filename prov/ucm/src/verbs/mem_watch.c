@@ -9,16 +9,16 @@
 
 static void pass_on(void *arg, struct ucm_range range)
 {
-	struct ucm_watch *watch = arg;
+	struct ucm_mem_watch *watch = arg;
 
 	for (size_t i = 0; i < UCM_WATCH_AREAS; i++) {
 		if (ucm_range_overlaps(watch->areas[i].range, range))
-			watch->areas[i] = (struct ucm_watch_area){ 0 };
+			watch->areas[i] = (struct ucm_mem_watch_area){ 0 };
 	}
 	watch->changed(watch, range);
 }
 
-bool ucm_watch_update(struct ucm_watch *watch)
+bool ucm_mem_watch_update(struct ucm_mem_watch *watch)
 {
 	if (!watch->reader.monitor && !watch->unavailable) {
 		const int err = ucm_monitor_open(&watch->reader);
@@ -36,23 +36,23 @@ bool ucm_watch_update(struct ucm_watch *watch)
  * the application's mremap() of it fails. The map is read again afterwards, in case another
  * thread unmapped some of the extent before the watch began.
  */
-static bool watch_mappings(const struct ucm_watch *watch, struct ucm_range range,
+static bool watch_mappings(const struct ucm_mem_watch *watch, struct ucm_range range,
                            struct ucm_range *extent)
 {
 	return ucm_mem_is_private(range, extent) && !ucm_monitor_watch(&watch->reader, *extent) &&
 	       ucm_mem_is_private(range, extent);
 }
 
-bool ucm_mem_watch_add(struct ucm_watch *watch, struct ucm_range range)
+bool ucm_mem_watch_add(struct ucm_mem_watch *watch, struct ucm_range range)
 {
-	struct ucm_watch_area *area;
+	struct ucm_mem_watch_area *area;
 
 	for (area = watch->areas; area < watch->areas + UCM_WATCH_AREAS; area++) {
 		if (!area->refusals_left && ucm_range_contains(area->range, range))
 			return true;
 		if (area->refusals_left && ucm_range_overlaps(area->range, range)) {
 			if (!--area->refusals_left)
-				*area = (struct ucm_watch_area){ 0 };
+				*area = (struct ucm_mem_watch_area){ 0 };
 			return false;
 		}
 	}
@@ -61,7 +61,7 @@ bool ucm_mem_watch_add(struct ucm_watch *watch, struct ucm_range range)
 	return !area->refusals_left;
 }
 
-void ucm_watch_close(struct ucm_watch *watch)
+void ucm_mem_watch_close(struct ucm_mem_watch *watch)
 {
 	if (watch->reader.monitor)
 		ucm_monitor_close(&watch->reader);

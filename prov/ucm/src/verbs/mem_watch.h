@@ -10,25 +10,25 @@
 #define UCM_WATCH_AREAS 32
 
 /* A recent verdict on some mappings, which saves reading the process's map again. */
-struct ucm_watch_area {
+struct ucm_mem_watch_area {
 	struct ucm_range range;
 	/* 0 if it is watched. Otherwise nothing says when it goes, so the verdict wears out. */
 	unsigned int refusals_left;
 };
 
 /* Zero it and set @changed before use. The owner serialises the calls. */
-struct ucm_watch {
-	void (*changed)(struct ucm_watch *watch, struct ucm_range range);
+struct ucm_mem_watch {
+	void (*changed)(struct ucm_mem_watch *watch, struct ucm_range range);
 	struct ucm_monitor_reader reader;
 	bool unavailable;
-	struct ucm_watch_area areas[UCM_WATCH_AREAS];
+	struct ucm_mem_watch_area areas[UCM_WATCH_AREAS];
 	size_t next_area;
 };
 
 /* Reports changes, starting the monitor if need be. After false, trust and add nothing for now. */
-bool ucm_watch_update(struct ucm_watch *watch);
+bool ucm_mem_watch_update(struct ucm_mem_watch *watch);
 /* After a successful update: returns whether changes to @range will be reported from now on. */
-bool ucm_mem_watch_add(struct ucm_watch *watch, struct ucm_range range);
-void ucm_watch_close(struct ucm_watch *watch);
+bool ucm_mem_watch_add(struct ucm_mem_watch *watch, struct ucm_range range);
+void ucm_mem_watch_close(struct ucm_mem_watch *watch);
 
 #endif

@@ -49,7 +49,7 @@ struct ucm_mr_cache {
 
 	/* Guards the rest. It is not held while the adapter registers or deregisters. */
 	pthread_mutex_t lock;
-	struct ucm_watch watch;
+	struct ucm_mem_watch watch;
 	struct index indexes[REUSABLE_ACCESS + 1];
 	struct registration_queue idle; /* longest unused first */
 	size_t idle_count;
@@ -138,7 +138,7 @@ static void trim(struct ucm_mr_cache *cache, size_t max_count)
 	}
 }
 
-static void invalidate(struct ucm_watch *watch, struct ucm_range range)
+static void invalidate(struct ucm_mem_watch *watch, struct ucm_range range)
 {
 	struct ucm_mr_cache *cache = ucm_container_of(watch, struct ucm_mr_cache, watch);
 
@@ -226,7 +226,7 @@ int ucm_mr_cache_create(struct ibv_pd *pd, size_t max_count, size_t max_bytes,
 
 void ucm_mr_cache_destroy(struct ucm_mr_cache *cache)
 {
-	ucm_watch_close(&cache->watch);
+	ucm_mem_watch_close(&cache->watch);
 	ucm_mr_cache_flush(cache);
 	for (size_t access = 0; access < ARRAY_SIZE(cache->indexes); access++)
 		free(cache->indexes[access].slots);
@@ -253,7 +253,7 @@ static struct ucm_registration *take_cached(struct ucm_mr_cache *cache, const st
 	struct ucm_registration *found = NULL;
 
 	pthread_mutex_lock(&cache->lock);
-	if (ucm_watch_update(&cache->watch)) {
+	if (ucm_mem_watch_update(&cache->watch)) {
 		found = index_find(index, range);
 		if (!found)
 			*watched = ucm_mem_watch_add(&cache->watch, range);
