@@ -1,0 +1,249 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/* fi_ucm doctor: can the provider be used here? It chooses ports with the provider's own code. */
+#include <arpa/inet.h>
+#include <errno.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include <rdma/fi_errno.h>
+
+#include "command.h"
+#include "finding.h"
+#include "machine.h"
+#include "report.h"
+#include "selftest.h"
+#include "util/macros.h"
+#include "util/settings.h"
+#include "verbs/port.h"
+
+/* By a phrase of the port's problem. The first that matches counts. */
+static const struct {
+	const char *phrase;
+	const char *remedy;
+} port_remedies[] = {
+	{ "FI_UCM_DEVICE", "unset FI_UCM_DEVICE, or name a port of the table" },
+	{ "FI_UCM_GID_INDEX", "unset FI_UCM_GID_INDEX, or take an index from ibv_devinfo -v" },
+	{ "FI_UCM_PKEY", "unset FI_UCM_PKEY, or have the subnet manager add the port to it" },
+	{ "is down", "check the cable and the switch; for RoCE: ip link set INTERFACE up" },
+	{ "not active", "start a subnet manager, such as opensm, on one host or switch" },
+	{ "no GID", "give the port's network interface an address: ip address add" },
+	{ "no partition", "have the subnet manager put the port in a partition" },
+	{ "no UD", "use the verbs provider on iWARP, and efa on EFA" },
+	{ "", "see whether ibv_devinfo can open the adapter, and read dmesg" },
+};
+
+struct exam {
+	struct ucm_port *ports;
+	size_t port_count;
+	const struct ucm_port *chosen; /* the first that is usable */
+	bool memory_exhausted;
+};
+
+static bool is_usable(const struct ucm_port *port)
+{
+	return !port->state.problem[0];
+}
+
+static size_t count_adapters(const struct exam *exam)
+{
+	size_t count = 0;
+
+	for (size_t i = 0; i < exam->port_count; i++)
+		count += exam->ports[i].number == 1;
+	return count;
+}
+
+static const char *gid_text(const struct ucm_gid *gid, char text[INET6_ADDRSTRLEN])
+{
+	return inet_ntop(AF_INET6, gid->raw, text, INET6_ADDRSTRLEN);
+}
+
+static void report_port(const struct exam *exam, const struct ucm_port *port)
+{
+	static const char *const details[] = { "kind", "gid_index", "gid", "lid", "pkey", "mtu" };
+	const struct ucm_port_state *state = &port->state;
+	char text[INET6_ADDRSTRLEN];
+
+	report_row();
+	report_text("port", port->name);
+	if (is_usable(port)) {
+		report_text("kind", ucm_gid_kind(&state->gids[0]));
+		report_number("gid_index", state->gids[0].index);
+		report_text("gid", gid_text(&state->gids[0], text));
+		report_number("lid", state->attr.lid);
+		report_format("pkey", "0x%x", state->pkey);
+		report_number("mtu", ucm_mtu_bytes(state->attr.active_mtu));
+		report_text("use", port == exam->chosen ? "default" : "on request");
+	} else {
+		for (size_t i = 0; i < ARRAY_SIZE(details); i++)
+			report_none(details[i]);
+		report_format("use", "no: %s", state->problem);
+	}
+	report_end();
+}
+
+static void explain_choice(const struct ucm_port *port)
+{
+	const struct ucm_settings *settings = ucm_settings();
+	const struct ucm_port_state *state = &port->state;
+	const char *why = "the first of the best kind that the port has";
+	char text[INET6_ADDRSTRLEN];
+
+	finding_add("port", VERDICT_OK, NULL, "%s, the first usable port by name%s", port->name,
+	            settings->device[0] ? " that FI_UCM_DEVICE allows" : "");
+	if (settings->gid_index != UCM_UNSET)
+		why = "as FI_UCM_GID_INDEX asks";
+	else if (state->gid_count == 1)
+		why = "the port's only one";
+	finding_add("gid", VERDICT_OK, NULL, "%s at index %u (%s), %s",
+	            gid_text(&state->gids[0], text), state->gids[0].index,
+	            ucm_gid_kind(&state->gids[0]), why);
+}
+
+static const char *port_remedy(struct exam *exam, const char *problem)
+{
+	size_t row = 0;
+
+	if (strstr(problem, strerror(ENOMEM)) && memlock_is_limited()) {
+		exam->memory_exhausted = true;
+		return memlock_remedy;
+	}
+	while (!strstr(problem, port_remedies[row].phrase))
+		row++;
+	return port_remedies[row].remedy;
+}
+
+static void check_ports(struct exam *exam)
+{
+	size_t allowed = 0;
+
+	if (exam->chosen) {
+		explain_choice(exam->chosen);
+		return;
+	}
+	for (size_t i = 0; i < exam->port_count; i++)
+		allowed += ucm_settings_allow_port(exam->ports[i].device, exam->ports[i].number);
+	for (size_t i = 0; i < exam->port_count; i++) {
+		const struct ucm_port *port = &exam->ports[i];
+
+		/* A port that was left out is no cause, unless all were. */
+		if (!allowed || ucm_settings_allow_port(port->device, port->number))
+			finding_add("port", VERDICT_FAILED, port_remedy(exam, port->state.problem),
+			            "%s: %s", port->name, port->state.problem);
+	}
+}
+
+static bool check_settings(void)
+{
+	const char *error = ucm_settings()->error;
+
+	if (error[0])
+		finding_add("settings", VERDICT_FAILED,
+		            "correct or unset the variable; fi_ucm(7) lists them", "%s", error);
+	else
+		finding_add("settings", VERDICT_OK, NULL, "the FI_UCM_* values are valid");
+	return !error[0];
+}
+
+/* FI_PROVIDER is a list of names, or with a leading ^ a list of names to leave out. */
+static void check_filter(void)
+{
+	const char *filter = getenv("FI_PROVIDER");
+
+	if (filter && *filter && (*filter == '^') == !!strcasestr(filter, SESSION_PROVIDER))
+		finding_add("provider", VERDICT_WARNING, "set FI_PROVIDER=ucm",
+		            "FI_PROVIDER=%s keeps programs from using ucm", filter);
+}
+
+static bool check_provider(void)
+{
+	const char *path = getenv("FI_PROVIDER_PATH");
+	const unsigned int major = FI_MAJOR(fi_version()), minor = FI_MINOR(fi_version());
+	struct fi_info *providers = NULL;
+	const struct fi_info *info;
+
+	(void)fi_getinfo(SESSION_API, NULL, NULL, FI_PROV_ATTR_ONLY, NULL, &providers);
+	for (info = providers; info; info = info->next) {
+		if (!strcmp(info->fabric_attr->prov_name, SESSION_PROVIDER))
+			break;
+	}
+	if (info)
+		finding_add("provider", VERDICT_OK, NULL, "libfabric %u.%u loads ucm %u.%u", major,
+		            minor, FI_MAJOR(info->fabric_attr->prov_version),
+		            FI_MINOR(info->fabric_attr->prov_version));
+	else
+		finding_add("provider", VERDICT_FAILED,
+		            "set FI_PROVIDER_PATH to the directory of libucm-fi.so",
+		            "libfabric %u.%u does not find ucm in %s", major, minor,
+		            path ? path : "its own directory");
+	fi_freeinfo(providers);
+	return info;
+}
+
+static void check_connection(struct exam *exam, const struct ucm_port *port)
+{
+	const char *remedy =
+	        "run again with FI_LOG_LEVEL=info; for RoCE, let UDP port 4791 through "
+	        "the firewall";
+	struct session session;
+	uint64_t time = 0;
+	int err = session_open(&session, port->name, NULL, NULL, 0);
+
+	if (!err)
+		err = selftest(&session, &time);
+	if (err == -FI_ENOMEM && memlock_is_limited()) {
+		exam->memory_exhausted |= port == exam->chosen;
+		remedy = memlock_remedy;
+	}
+	if (err)
+		finding_add("connection", port == exam->chosen ? VERDICT_FAILED : VERDICT_WARNING,
+		            remedy, "%s: %s", port->name, session.failure);
+	else
+		finding_add("connection", VERDICT_OK, NULL,
+		            "%s connected to itself in %.1f ms and carried a message", port->name,
+		            (double)time / 1000);
+	session_close(&session);
+}
+
+static void examine(struct exam *exam)
+{
+	bool can_connect = check_settings();
+
+	can_connect &= check_provider();
+	check_adapters(count_adapters(exam), exam->chosen ? VERDICT_WARNING : VERDICT_FAILED);
+	check_ports(exam);
+	for (size_t i = 0; can_connect && i < exam->port_count; i++) {
+		if (is_usable(&exam->ports[i]))
+			check_connection(exam, &exam->ports[i]);
+	}
+	check_memlock(exam->memory_exhausted);
+	check_userfaultfd();
+}
+
+enum status run_doctor(const struct arguments *args)
+{
+	struct exam exam = { 0 };
+	bool usable;
+
+	check_filter();
+	session_init();
+	if (ucm_port_scan(&exam.ports, &exam.port_count))
+		return complain(STATUS_FAILED, "out of memory");
+	for (size_t i = 0; i < exam.port_count && !exam.chosen; i++) {
+		if (is_usable(&exam.ports[i]))
+			exam.chosen = &exam.ports[i];
+	}
+	examine(&exam);
+
+	report_begin();
+	report_table("ports");
+	for (size_t i = 0; i < exam.port_count; i++)
+		report_port(&exam, &exam.ports[i]);
+	report_end();
+	usable = findings_report() && exam.chosen;
+	report_flag("usable", usable);
+	report_end();
+	free(exam.ports);
+	return usable ? STATUS_OK : STATUS_FAILED;
+}

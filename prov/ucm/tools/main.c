@@ -1,0 +1,160 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/* fi_ucm: reads the command line and runs one command. */
+#include "config.h"
+
+#include <getopt.h>
+#include <limits.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <strings.h>
+
+#include "command.h"
+#include "report.h"
+#include "util/macros.h"
+#include "util/os.h"
+#include "util/parse.h"
+
+#define LONGEST_INTERVAL 86400
+
+static const char help[] =
+        "Usage: fi_ucm [--json] COMMAND [ARGUMENT...]\n"
+        "Examines the ucm provider of libfabric.\n"
+        "\n"
+        "  doctor                      check that the provider can be used on this machine\n"
+        "  ping --listen [HOST] [PORT] answer pings\n"
+        "  ping HOST [PORT]            time connections to a listener; HOST may be ucm://...\n"
+        "  stat PID                    show a process's counters, listeners and connections\n"
+        "  addr ADDRESS                show an address in all its forms\n"
+        "\n"
+        "  -a, --all                   stat: show counters that are 0 too\n"
+        "  -c, --count N               ping, stat: stop after N connections or reports\n"
+        "  -d, --domain NAME           ping: use this adapter, as doctor names it\n"
+        "  -i, --interval SECONDS      ping, stat: wait this long between them\n"
+        "  -l, --listen                ping: be the server\n"
+        "  -p, --prefix GID            addr: the GID prefix of an address that fi_info printed\n"
+        "  -r, --resolve               addr: ask a host and port for its native address\n"
+        "  -j, --json                  write each report as one line of JSON\n"
+        "  -h, --help                  show this text\n"
+        "  -V, --version               show the version\n"
+        "\n"
+        "Exit status: 0 if all is well, 1 after a failure, 2 for a wrong command line.\n"
+        "See fi_ucm(1).\n";
+
+static const struct option options[] = {
+	{ "all", no_argument, NULL, 'a' },
+	{ "count", required_argument, NULL, 'c' },
+	{ "domain", required_argument, NULL, 'd' },
+	{ "help", no_argument, NULL, 'h' },
+	{ "interval", required_argument, NULL, 'i' },
+	{ "json", no_argument, NULL, 'j' },
+	{ "listen", no_argument, NULL, 'l' },
+	{ "prefix", required_argument, NULL, 'p' },
+	{ "resolve", no_argument, NULL, 'r' },
+	{ "version", no_argument, NULL, 'V' },
+	{ NULL, 0, NULL, 0 },
+};
+
+static const struct command {
+	const char *name;
+	enum status (*run)(const struct arguments *args);
+	const char *options;
+	int least_words;
+	int most_words;
+	const char *takes;
+} commands[] = {
+	{ "addr", run_addr, "jpr", 1, 1, "one address" },
+	{ "doctor", run_doctor, "j", 0, 0, "no argument" },
+	{ "ping", run_ping, "cdijl", 0, 2, "a host and a port at most" },
+	{ "stat", run_stat, "acij", 1, 1, "one process id" },
+};
+
+static enum status read_interval(const char *text, struct arguments *args)
+{
+	char *rest;
+	const double seconds = strtod(text, &rest);
+
+	if (rest == text || *ucm_skip_blanks(rest) ||
+	    !(seconds >= 0 && seconds <= LONGEST_INTERVAL))
+		return complain(STATUS_USAGE, "the interval must be 0 to %d seconds, not \"%s\"",
+		                LONGEST_INTERVAL, text);
+	args->interval = (uint64_t)(seconds * (double)UCM_SECOND);
+	args->has_interval = true;
+	return STATUS_OK;
+}
+
+/* Marks the letter of each option in @given. */
+static enum status read_options(int argc, char **argv, struct arguments *args, bool *given)
+{
+	int option;
+
+	while ((option = getopt_long(argc, argv, ":ac:d:hi:jlp:rV", options, NULL)) != -1) {
+		if (option == ':')
+			return complain(STATUS_USAGE, "%s needs a value", argv[optind - 1]);
+		if (option == '?' && optopt && strncmp(argv[optind - 1], "--", 2) != 0)
+			return complain(STATUS_USAGE, "there is no option -%c", optopt);
+		if (option == '?')
+			return complain(STATUS_USAGE, "there is no option %s", argv[optind - 1]);
+		if (option == 'c' &&
+		    (ucm_parse_number(optarg, UINT32_MAX, &args->count) || !args->count))
+			return complain(STATUS_USAGE, "the count must be 1 to %u, not \"%s\"",
+			                UINT32_MAX, optarg);
+		if (option == 'i' && read_interval(optarg, args))
+			return STATUS_USAGE;
+		if (option == 'd')
+			args->domain = optarg;
+		if (option == 'p')
+			args->prefix = optarg;
+		given[option] = true;
+	}
+	args->all = given['a'];
+	args->listen = given['l'];
+	args->resolve = given['r'];
+	return STATUS_OK;
+}
+
+static enum status run_command(const struct command *command, const struct arguments *args,
+                               const bool *given)
+{
+	for (const struct option *option = options; option->name; option++) {
+		if (given[option->val] && !strchr(command->options, option->val))
+			return complain(STATUS_USAGE, "%s has no option --%s", command->name,
+			                option->name);
+	}
+	if (args->word_count < command->least_words || args->word_count > command->most_words)
+		return complain(STATUS_USAGE, "%s takes %s", command->name, command->takes);
+	report_use_json(given['j']);
+	return command->run(args);
+}
+
+static enum status run(int argc, char **argv)
+{
+	bool given[CHAR_MAX + 1] = { false };
+	struct arguments args = { 0 };
+
+	if (read_options(argc, argv, &args, given))
+		return STATUS_USAGE;
+	if (given['h'] || given['V']) {
+		(void)fputs(given['h'] ? help : PACKAGE_STRING "\n", stdout);
+		return STATUS_OK;
+	}
+	if (optind >= argc)
+		return complain(STATUS_USAGE, "name a command: doctor, ping, stat or addr");
+
+	args.words = argv + optind + 1;
+	args.word_count = argc - optind - 1;
+	for (size_t i = 0; i < ARRAY_SIZE(commands); i++) {
+		if (!strcasecmp(argv[optind], commands[i].name))
+			return run_command(&commands[i], &args, given);
+	}
+	return complain(STATUS_USAGE, "there is no command \"%s\"", argv[optind]);
+}
+
+int main(int argc, char **argv)
+{
+	const enum status status = run(argc, argv);
+
+	if (fflush(stdout) || ferror(stdout))
+		return (int)complain(STATUS_FAILED, "the output could not be written");
+	return (int)status;
+}
