@@ -26,7 +26,9 @@ include prov/ucm/tools/Makefile.include
 include fabtests-ucm/Makefile.include
 include fabtests-ucm/bench/Makefile.include
 include fabtests-ucm/faults/Makefile.include
+include fabtests-ucm/memory/Makefile.include
 include fabtests-ucm/mpi/Makefile.include
+include fabtests-ucm/tool/Makefile.include
 include fabtests-ucm/upstream/Makefile.include
 include contrib/Makefile.include
 include scripts/Makefile.include

@@ -1,0 +1,344 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/* Memory regions and their cache. A stale registration shows as old bytes at the receiver. */
+#include <linux/filter.h>
+#include <linux/seccomp.h>
+#include <pthread.h>
+#include <sys/mman.h>
+#include <sys/prctl.h>
+#include <sys/resource.h>
+#include <sys/syscall.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include <rdma/fi_rma.h>
+
+#include "../common/harness.h"
+
+#define PAGE ((size_t)4096)
+#define SIZE (4 * PAGE)
+#define PRIVATE (MAP_PRIVATE | MAP_ANONYMOUS)
+#define NO_CACHE (UINT64_C(1) << 60)
+#define RXM_KEY (UINT64_C(1) << 31)
+#define NOBODY 65534
+
+static struct pair p;
+
+static uint8_t *map(void *at, size_t size, int flags)
+{
+	uint8_t *memory =
+	        mmap(at, size, PROT_READ | PROT_WRITE, flags | (at ? MAP_FIXED : 0), -1, 0);
+
+	CHECK(memory != MAP_FAILED);
+	return memory;
+}
+
+static struct fid_mr *reg(const void *buf, size_t len, uint64_t access, uint64_t key,
+                          uint64_t flags)
+{
+	struct fid_mr *mr;
+
+	OK(fi_mr_reg(p.client.domain, buf, len, access, 0, key, flags, &mr, NULL));
+	return mr;
+}
+
+static uint64_t hits(void)
+{
+	return counter(&p.client, "mr_cache_hits");
+}
+
+/* Registers and closes. Returns whether the cache served it. */
+static bool is_hit_as(const void *buf, size_t len, uint64_t access, uint64_t key, uint64_t flags)
+{
+	const uint64_t before = hits();
+
+	CLOSE(reg(buf, len, access, key, flags));
+	return hits() > before;
+}
+
+static bool is_hit(const void *buf, size_t len)
+{
+	return is_hit_as(buf, len, FI_SEND, 0, 0);
+}
+
+/* Sends new contents of @buf through a short-lived region. Returns whether the cache served it. */
+static bool send_fresh(uint8_t *buf)
+{
+	static unsigned int seed;
+	const uint64_t before = hits();
+	struct fid_mr *mr;
+
+	fill(buf, SIZE, ++seed);
+	mr = reg(buf, SIZE, FI_SEND, 0, 0);
+	OK(fi_recv(p.server_ep, p.server.buf, SIZE, p.server.desc, 0, CTX(1)));
+	OK(fi_send(p.client_ep, buf, SIZE, fi_mr_desc(mr), 0, CTX(2)));
+	expect_completion(p.server.cq, CTX(1));
+	expect_completion(p.client.cq, CTX(2));
+	CHECK(is_filled(p.server.buf, SIZE, seed));
+	CLOSE(mr);
+	return hits() > before;
+}
+
+static uint8_t *open_with_cached_buffer(void)
+{
+	uint8_t *buf = map(NULL, SIZE, PRIVATE);
+
+	pair_open(&p);
+	CHECK(!send_fresh(buf));
+	CHECK(send_fresh(buf));
+	return buf;
+}
+
+static void expect_invalidated(uint8_t *buf)
+{
+	CHECK(!send_fresh(buf));
+	CHECK(send_fresh(buf));
+}
+
+TEST(new_pages_at_an_old_address_are_registered_anew)
+{
+	uint8_t *buf = open_with_cached_buffer(), *elsewhere = map(NULL, SIZE, PRIVATE);
+
+	note("munmap and mmap");
+	OK(munmap(buf, SIZE));
+	expect_invalidated(map(buf, SIZE, PRIVATE));
+	note("mmap over one page");
+	map(buf + PAGE, PAGE, PRIVATE);
+	expect_invalidated(buf);
+	note("madvise");
+	OK(madvise(buf + SIZE - PAGE, PAGE, MADV_DONTNEED));
+	expect_invalidated(buf);
+	note("mremap onto it");
+	CHECK(mremap(elsewhere, SIZE, SIZE, MREMAP_MAYMOVE | MREMAP_FIXED, buf) == buf);
+	expect_invalidated(buf);
+	note("mremap away");
+	CHECK(mremap(buf, SIZE, SIZE, MREMAP_MAYMOVE | MREMAP_DONTUNMAP, NULL) != MAP_FAILED);
+	expect_invalidated(buf);
+	CHECK_EQ(counter(&p.client, "mr_cache_invalidations"), 5);
+	pair_close(&p);
+}
+
+TEST(an_open_region_outlives_its_memory_but_is_not_shared)
+{
+	uint8_t *buf = open_with_cached_buffer();
+	struct fid_mr *old = reg(buf, SIZE, FI_SEND, 0, 0);
+
+	expect_invalidated(map(buf, SIZE, PRIVATE));
+	CHECK_EQ(fi_close(&p.client.domain->fid), -FI_EBUSY);
+	CLOSE(old);
+	CHECK(send_fresh(buf));
+	pair_close(&p);
+}
+
+TEST(shared_memory_is_not_cached)
+{
+	const int fd = memfd_create("shared", MFD_CLOEXEC);
+	uint8_t *buf;
+
+	OK(ftruncate(fd, SIZE));
+	buf = mmap(NULL, SIZE, PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
+	CHECK(buf != MAP_FAILED);
+	pair_open(&p);
+	CHECK(!send_fresh(buf));
+	OK(ftruncate(fd, 0));
+	OK(ftruncate(fd, SIZE));
+	CHECK(!send_fresh(buf));
+	pair_close(&p);
+}
+
+TEST(a_fork_disturbs_neither_side)
+{
+	uint8_t *buf = open_with_cached_buffer();
+	const pid_t child = fork();
+	int status;
+
+	if (!child) {
+		memset(buf, 0, SIZE);
+		_exit(munmap(buf, SIZE) || count_fds("userfaultfd"));
+	}
+	expect_invalidated(buf);
+	CHECK_EQ(waitpid(child, &status, 0), child);
+	OK(status);
+	OK(munmap(buf, SIZE));
+	expect_invalidated(map(buf, SIZE, PRIVATE));
+	pair_close(&p);
+}
+
+TEST(a_hit_needs_the_same_access_and_a_range_within)
+{
+	const uint8_t *buf = map(NULL, SIZE, PRIVATE);
+
+	node_open(&p.client, client_adapter);
+	CHECK_EQ(count_fds("userfaultfd"), 0);
+	CHECK(!is_hit(buf + 100, 200));
+	CHECK(!is_hit(buf + 200, 200));
+	CHECK(is_hit(buf + 100, 200) && is_hit(buf + 299, 101) && is_hit(buf + 150, 1));
+	CHECK(!is_hit(buf + 99, 2) && !is_hit(buf + 399, 2) && !is_hit(buf + 150, 200));
+	CHECK(!is_hit_as(buf + 100, 200, FI_RECV, 0, 0));
+	CHECK(!is_hit_as(buf + 100, 200, FI_SEND, 0, NO_CACHE));
+	CHECK(!is_hit(buf, SIZE) && is_hit(buf + 99, 400));
+	node_close(&p.client);
+	CHECK_EQ(count_fds("userfaultfd"), 0);
+	CHECK_EQ(count_rdma("mr"), 0);
+}
+
+TEST(a_key_that_the_application_gave_out_dies_with_its_region)
+{
+	uint8_t *buf = map(NULL, SIZE, PRIVATE);
+	struct completion completion;
+	struct fid_mr *mr;
+	uint64_t key;
+
+	pair_open(&p);
+	for (int round = 0; round < 2; round++) {
+		CHECK_EQ(is_hit_as(buf, SIZE, FI_REMOTE_READ, RXM_KEY, 0), round);
+		CHECK(!is_hit_as(buf, SIZE, FI_REMOTE_WRITE, RXM_KEY, 0));
+		CHECK(!is_hit_as(buf, SIZE, FI_REMOTE_READ, 0, 0));
+	}
+	mr = reg(buf, SIZE, FI_REMOTE_READ, 0, 0);
+	key = fi_mr_key(mr);
+	OK(fi_read(p.server_ep, p.server.buf, SIZE, p.server.desc, 0, (uintptr_t)buf, key, CTX(1)));
+	expect_completion(p.server.cq, CTX(1));
+	CLOSE(mr);
+	OK(fi_read(p.server_ep, p.server.buf, SIZE, p.server.desc, 0, (uintptr_t)buf, key, CTX(2)));
+	CHECK(next_completion(p.server.cq, PATIENCE_MS, &completion));
+	CHECK(completion.err);
+	pair_close(&p);
+}
+
+/* Both caps allow three pages. */
+static void expect_three_kept(void)
+{
+	const uint8_t *buf = map(NULL, 4 * PAGE, PRIVATE);
+	size_t others;
+
+	node_open(&p.client, client_adapter);
+	others = count_rdma("mr");
+	CHECK(!is_hit(buf, 1) && !is_hit(buf + PAGE, 1) && !is_hit(buf + 2 * PAGE, 1));
+	CHECK(is_hit(buf, 1));
+	CHECK(!is_hit(buf + 3 * PAGE, 1));
+	CHECK_EQ(count_rdma("mr"), others + 3);
+	CHECK(is_hit(buf, 1) && is_hit(buf + 2 * PAGE, 1) && !is_hit(buf + PAGE, 1));
+	node_close(&p.client);
+}
+
+TEST(the_count_is_capped, .env = "FI_UCM_MR_CACHE_COUNT=3")
+{
+	expect_three_kept();
+}
+
+TEST(the_size_is_capped, .env = "FI_UCM_MR_CACHE_SIZE=0x3000")
+{
+	expect_three_kept();
+}
+
+static void expect_no_cache(void)
+{
+	uint8_t *buf = map(NULL, SIZE, PRIVATE);
+
+	pair_open(&p);
+	CHECK(!send_fresh(buf) && !send_fresh(buf));
+	CHECK(!send_fresh(map(buf, SIZE, PRIVATE)));
+	CHECK_EQ(count_fds("userfaultfd"), 0);
+	pair_close(&p);
+}
+
+TEST(the_cache_can_be_turned_off, .env = "FI_UCM_MR_CACHE_COUNT=0")
+{
+	expect_no_cache();
+}
+
+/* As in a container. */
+TEST(without_userfaultfd_there_is_no_cache)
+{
+	struct sock_filter rules[] = {
+		BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(struct seccomp_data, nr)),
+		BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, SYS_userfaultfd, 0, 1),
+		BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ERRNO | EPERM),
+		BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW),
+	};
+
+	OK(prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER,
+	         &(struct sock_fprog){ COUNT_OF(rules), rules }));
+	expect_no_cache();
+}
+
+TEST(idle_regions_give_way_at_the_memlock_limit)
+{
+	const size_t limit = 24 << 20;
+	const uint8_t *idle = map(NULL, limit / 3, PRIVATE), *big = map(NULL, limit, PRIVATE);
+	struct fid_mr *mr;
+
+	OK(setrlimit(RLIMIT_MEMLOCK, &(struct rlimit){ limit, limit }));
+	node_open(&p.client, client_adapter);
+	OK(seteuid(NOBODY));
+	CHECK(!is_hit(idle, limit / 3) && is_hit(idle, limit / 3));
+	CHECK(!is_hit(big, 2 * limit / 3));
+	CHECK(!is_hit(idle, limit / 3));
+	CHECK_EQ(fi_mr_reg(p.client.domain, big, limit, FI_SEND, 0, 0, 0, &mr, NULL), -FI_ENOMEM);
+	CHECK_EQ(logged("RLIMIT_MEMLOCK"), 1);
+	OK(seteuid(0));
+	node_close(&p.client);
+}
+
+/* The allocator unmaps and discards with its own locks held, while others register. */
+static void *churn(void *arg)
+{
+	for (size_t round = 0; round < 60; round++) {
+		const size_t size = (round % 5 + 1) * 40000;
+		uint8_t *heap = malloc(size), *mapped = map(NULL, SIZE, PRIVATE);
+
+		CHECK(heap);
+		memset(heap, 1, size);
+		CLOSE(reg(heap, size, FI_RECV, 0, 0));
+		CLOSE(reg(mapped, SIZE, FI_SEND, 0, 0));
+		CLOSE(reg(p.client.buf + round, 1, FI_SEND, 0, 0));
+		free(heap);
+		OK(munmap(mapped, SIZE));
+	}
+	return NULL;
+}
+
+TEST(threads_that_register_and_unmap_cause_no_stale_hit)
+{
+	pthread_t threads[3];
+
+	pair_open(&p);
+	for (size_t i = 0; i < COUNT_OF(threads); i++)
+		OK(pthread_create(&threads[i], NULL, churn, NULL));
+	for (int round = 0; round < 40; round++) {
+		uint8_t *buf = map(NULL, SIZE, PRIVATE);
+
+		send_fresh(buf);
+		OK(munmap(buf, SIZE));
+	}
+	for (size_t i = 0; i < COUNT_OF(threads); i++)
+		OK(pthread_join(threads[i], NULL));
+	pair_close(&p);
+}
+
+TEST(what_cannot_be_registered_is_refused)
+{
+	struct iovec iov[2] = { { map(NULL, SIZE, PRIVATE), SIZE } };
+	struct fi_mr_attr attr = {
+		.mr_iov = iov, .iov_count = 1, .access = FI_SEND, .context = CTX(7)
+	};
+	struct fid_domain *domain;
+	struct fid_mr *mr;
+
+	node_open(&p.client, client_adapter);
+	domain = p.client.domain;
+	OK(fi_mr_regattr(domain, &attr, 0, &mr));
+	CHECK(mr->fid.context == CTX(7) && mr->fid.fclass == FI_CLASS_MR);
+	CLOSE(mr);
+	CLOSE(reg(NULL, 0, FI_SEND, 0, 0));
+
+	CHECK_EQ(fi_mr_regv(domain, iov, 2, FI_SEND, 0, 0, 0, &mr, NULL), -FI_EINVAL);
+	CHECK_EQ(fi_mr_reg(domain, iov, 1, FI_SEND, 1, 0, 0, &mr, NULL), -FI_EINVAL);
+	CHECK_EQ(fi_mr_reg(domain, iov, SIZE_MAX, FI_SEND, 0, 0, 0, &mr, NULL), -FI_EINVAL);
+	CHECK_EQ(fi_mr_reg(domain, NULL, 1, FI_SEND, 0, 0, 0, &mr, NULL), -FI_EFAULT);
+	CHECK_EQ(fi_mr_regattr(domain, NULL, 0, &mr), -FI_EINVAL);
+	CHECK_EQ(fi_mr_regattr(domain, &attr, UINT64_C(1) << 40, &mr), -FI_EBADFLAGS);
+	attr.iface = FI_HMEM_CUDA;
+	CHECK_EQ(fi_mr_regattr(domain, &attr, 0, &mr), -FI_ENOSYS);
+	node_close(&p.client);
+}
