@@ -117,18 +117,25 @@ void ucm_conn_set_state(struct ucm_cm *cm, struct ucm_conn *conn, enum ucm_state
 	ucm_trace(cm, conn);
 }
 
-/* A connect is filed under remote id 0, since it knows none yet. */
-static uint64_t tuple_hash(const struct ucm_peer *peer, uint32_t port, uint32_t remote_port,
-                           uint32_t remote_id)
+/* A connect is filed by its ports alone, since it knows nothing else of the other end yet. */
+static uint64_t tuple_hash(const struct ucm_peer *peer, uint32_t port, const struct ucm_end *remote)
 {
-	return ucm_stir(ucm_stir(peer->node.hash ^ ((uint64_t)port << 32 | remote_port)) ^
-	                remote_id);
+	uint64_t hash = ucm_stir(peer->node.hash ^ ((uint64_t)port << 32 | remote->port));
+
+	hash = ucm_stir(hash ^ ((uint64_t)remote->id << 32 | remote->data_qpn));
+	return ucm_stir(hash ^ remote->incarnation);
 }
 
 void ucm_conn_hash(struct ucm_cm *cm, struct ucm_conn *conn)
 {
-	ucm_hash_add(&cm->conns, &conn->node,
-	             tuple_hash(conn->peer, conn->port, conn->remote_port, conn->remote_id));
+	struct ucm_end remote = {
+		.incarnation = conn->incarnation,
+		.id = conn->remote_id,
+		.port = conn->remote_port,
+		.data_qpn = conn->remote_qpn,
+	};
+
+	ucm_hash_add(&cm->conns, &conn->node, tuple_hash(conn->peer, conn->port, &remote));
 	conn->hashed = true;
 }
 
@@ -139,21 +146,18 @@ void ucm_conn_unhash(struct ucm_cm *cm, struct ucm_conn *conn)
 	conn->hashed = false;
 }
 
-static struct ucm_conn *find(const struct ucm_cm *cm, const struct ucm_peer *peer,
-                             const struct ucm_msg *msg, bool active)
+static struct ucm_conn *find(const struct ucm_cm *cm, const struct ucm_peer *peer, uint32_t port,
+                             const struct ucm_end *remote)
 {
-	uint32_t remote_id = active ? 0 : msg->src.id;
-	uint64_t hash = tuple_hash(peer, msg->dst.port, msg->src.port, remote_id);
+	uint64_t hash = tuple_hash(peer, port, remote);
 	struct ucm_hash_node *node = NULL;
 
 	while ((node = ucm_hash_next(&cm->conns, hash, node))) {
 		struct ucm_conn *conn = ucm_container_of(node, struct ucm_conn, node);
 
-		if (conn->peer != peer || conn->active != active || conn->port != msg->dst.port ||
-		    conn->remote_port != msg->src.port || conn->remote_id != remote_id)
-			continue;
-		if (active || (conn->incarnation == msg->src.incarnation &&
-		               conn->remote_qpn == msg->src.data_qpn))
+		if (conn->peer == peer && conn->port == port && conn->remote_port == remote->port &&
+		    conn->remote_id == remote->id && conn->remote_qpn == remote->data_qpn &&
+		    conn->incarnation == remote->incarnation)
 			return conn;
 	}
 	return NULL;
@@ -162,13 +166,14 @@ static struct ucm_conn *find(const struct ucm_cm *cm, const struct ucm_peer *pee
 struct ucm_conn *ucm_conn_find_passive(const struct ucm_cm *cm, const struct ucm_peer *peer,
                                        const struct ucm_msg *msg)
 {
-	return find(cm, peer, msg, false);
+	/* Every REQ has a data QP, and no connect has learned one. */
+	return msg->src.data_qpn ? find(cm, peer, msg->dst.port, &msg->src) : NULL;
 }
 
 struct ucm_conn *ucm_conn_find_dialling(const struct ucm_cm *cm, const struct ucm_peer *peer,
                                         const struct ucm_msg *msg)
 {
-	return find(cm, peer, msg, true);
+	return find(cm, peer, msg->dst.port, &(struct ucm_end){ .port = msg->src.port });
 }
 
 void ucm_conn_bind(struct ucm_conn *conn, const struct ucm_msg *msg)
