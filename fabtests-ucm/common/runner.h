@@ -19,7 +19,9 @@
 #define COUNT_OF(array) (sizeof(array) / sizeof((array)[0]))
 
 /* How long to wait for what must happen, and to watch for what must not. */
+#ifndef PATIENCE_MS
 #define PATIENCE_MS 40000
+#endif
 #define QUIET_MS 100
 
 #if defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__)
