@@ -110,16 +110,7 @@ TEST(shutdown_returns_sends_that_cannot_finish)
 	pair_close(&p);
 }
 
-/* Either answer is sound, but an operation that was taken must come back. */
-static void check_refused_or_returned(const struct node *node, ssize_t ret)
-{
-	CHECK(ret != -FI_EAGAIN);
-	if (!ret)
-		expect_cq_error(node->cq, FI_ECANCELED, CTX(1));
-	expect_no_completion(node->cq);
-}
-
-TEST(posts_after_shutdown_are_not_lost)
+TEST(posts_after_shutdown_are_cancelled)
 {
 	struct pair p;
 
@@ -130,8 +121,10 @@ TEST(posts_after_shutdown_are_not_lost)
 		const struct node *node = i ? &p.client : &p.server;
 		struct fid_ep *ep = i ? p.client_ep : p.server_ep;
 
-		check_refused_or_returned(node, fi_recv(ep, node->buf, 8, node->desc, 0, CTX(1)));
-		check_refused_or_returned(node, fi_send(ep, node->buf, 8, node->desc, 0, CTX(1)));
+		start_recv(node, ep, 8, 1);
+		start_send(node, ep, 8, 2);
+		expect_each_once(node->cq, FI_ECANCELED, 1, 2);
+		expect_no_completion(node->cq);
 	}
 	pair_close(&p);
 }
@@ -171,7 +164,6 @@ TEST(close_while_the_request_is_undecided, .on = BOTH)
 {
 	struct fi_info *request;
 	struct pair p;
-	int ret;
 
 	pair_listen(&p);
 	p.client_ep = connect_to(&p.client, &p.name);
@@ -181,11 +173,8 @@ TEST(close_while_the_request_is_undecided, .on = BOTH)
 
 	p.server_ep = ep_open(&p.server, request);
 	fi_freeinfo(request);
-	ret = fi_accept(p.server_ep, NULL, 0);
-	if (ret)
-		CHECK_EQ(ret, -FI_ECONNABORTED);
-	else
-		expect_error(p.server.eq, FI_ECONNABORTED, &p.server_ep->fid);
+	OK(fi_accept(p.server_ep, NULL, 0));
+	expect_error(p.server.eq, FI_ECONNABORTED, &p.server_ep->fid);
 	expect_no_event(p.server.eq);
 	expect_no_event(p.client.eq);
 	pair_close(&p);
@@ -326,14 +315,11 @@ TEST(closing_a_listener_refuses_its_requests, .on = BOTH)
 
 TEST(an_endpoint_accepts_after_its_listener_closed)
 {
-	struct fi_info *request;
 	struct pair p;
 
 	pair_listen(&p);
 	p.client_ep = connect_to(&p.client, &p.name);
-	request = expect_event(p.server.eq, FI_CONNREQ, NULL).info;
-	p.server_ep = ep_open(&p.server, request);
-	fi_freeinfo(request);
+	p.server_ep = ep_for_request(&p.server);
 	CLOSE(p.pep);
 	p.pep = NULL;
 	OK(fi_accept(p.server_ep, NULL, 0));

@@ -160,7 +160,7 @@ TEST(no_listener, .on = BOTH)
 	pair_close(&p);
 }
 
-TEST(connect_to_nothing_ends_in_one_error, .on = BOTH, .env = "FI_UCM_RETRY=3 FI_UCM_REP_TIME=50")
+TEST(connect_to_nothing_ends_in_one_error, .on = TWO, .env = "FI_UCM_RETRY=3 FI_UCM_REP_TIME=50")
 {
 	struct pair p;
 

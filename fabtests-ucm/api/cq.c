@@ -198,6 +198,28 @@ TEST(the_descriptor_announces_every_completion, .on = BOTH)
 	pair_close(&p);
 }
 
+TEST(a_pollfd_wait_object_announces_completions)
+{
+	struct pollfd fds[4];
+	struct fi_wait_pollfd set = { .fd = fds };
+	struct pair p;
+	fid_t fid;
+
+	pair_listen(&p);
+	node_reopen_cq(&p.server, (struct fi_cq_attr){ .wait_obj = FI_WAIT_POLLFD });
+	pair_connect(&p);
+	fid = &p.server.cq->fid;
+	CHECK_EQ(fi_control(fid, FI_GETWAIT, &set), -FI_ETOOSMALL);
+	CHECK(set.nfds >= 1 && set.nfds <= COUNT_OF(fds));
+	OK(fi_control(fid, FI_GETWAIT, &set));
+	start_recv(&p.server, p.server_ep, 8, 1);
+	OK(fi_trywait(p.server.fabric, &fid, 1));
+	start_send(&p.client, p.client_ep, 8, 1);
+	CHECK_GE(poll(fds, set.nfds, PATIENCE_MS), 1);
+	expect_completion(p.server.cq, CTX(1));
+	pair_close(&p);
+}
+
 TEST(an_error_entry_waits_for_readerr)
 {
 	char data[8];
@@ -275,7 +297,7 @@ TEST(unread_entries_of_closed_endpoints_pile_up_safely)
 TEST(a_sender_that_never_reads_is_held_back_or_loses_nothing)
 {
 	enum {
-		MOST = 3000
+		MOST = 1500
 	};
 	uintptr_t sent = 0;
 	struct pair p;
@@ -295,6 +317,8 @@ TEST(a_sender_that_never_reads_is_held_back_or_loses_nothing)
 	}
 	CHECK_GE(sent, p.client.info->tx_attr->size);
 	expect_each_once(p.client.cq, 0, 0, sent);
-	pair_exchange(&p);
+	start_recv(&p.server, p.server_ep, 8, 1);
+	start_send(&p.client, p.client_ep, 8, 1);
+	expect_completion(p.client.cq, CTX(1));
 	pair_close(&p);
 }

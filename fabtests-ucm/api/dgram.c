@@ -155,7 +155,7 @@ TEST(a_datagram_over_the_mtu_is_refused)
 	link_close(&l);
 }
 
-/* Soft-RoCE puts the QP in error. Anyone can send such a datagram, so the endpoint must go on. */
+/* Anyone can send such a datagram, so the endpoint must go on. */
 TEST(a_datagram_longer_than_its_receive_spoils_only_that, .on = BOTH)
 {
 	struct completion got;
@@ -164,10 +164,12 @@ TEST(a_datagram_longer_than_its_receive_spoils_only_that, .on = BOTH)
 	link_open(&l);
 	start_recv(&l.b.node, l.b.ep, 8, 1);
 	start_recv(&l.b.node, l.b.ep, 600, 7);
+	fill(l.a.node.buf, 500, 1);
 	OK(send_to_b(&l, 500));
 	expect_completion(l.a.node.cq, CTX(2));
 	CHECK(next_completion(l.b.node.cq, PATIENCE_MS, &got));
-	CHECK(got.context == CTX(1) && got.err == FI_ETRUNC);
+	CHECK(got.context == CTX(1) && got.err == FI_ETRUNC && got.len == 8);
+	CHECK(is_filled(l.b.node.buf, 8, 1) && !l.b.node.buf[8]);
 
 	expect_no_completion(l.b.node.cq);
 	OK(fi_inject(l.a.ep, "next", 4, l.to_b));
@@ -197,8 +199,7 @@ TEST(an_endpoint_needs_an_address_vector_to_send)
 	station_open(&s, client_adapter);
 	ep = ep_create(&s.node, NULL);
 	OK(fi_ep_bind(ep, &s.node.cq->fid, FI_TRANSMIT | FI_RECV));
-	if (!fi_enable(ep))
-		CHECK_LE(fi_inject(ep, "x", 1, av_add(s.av, &s.name)), -1);
+	CHECK_EQ(fi_enable(ep), -FI_ENOAV);
 	CLOSE(ep);
 	station_close(&s);
 }

@@ -112,7 +112,7 @@ TEST(cq_errors_name_the_peer_and_the_cause, .on = TWO)
 	pair_connect(&p);
 	start_recv(&p.client, p.client_ep, 8, 2);
 	OK(fi_shutdown(p.server_ep, 0));
-	check_error_text(expect_cq_error(p.client.cq, FI_ECANCELED, CTX(2)).text, "closed");
+	check_error_text(expect_cq_error(p.client.cq, FI_ECANCELED, CTX(2)).text, "ended");
 	pair_close(&p);
 }
 

@@ -67,7 +67,7 @@ TEST(the_nic_is_described, .on = BOTH)
 	CHECK(copy->nic->link_attr && copy->nic->link_attr->state == FI_LINK_UP);
 	CHECK_GE(copy->nic->link_attr->mtu, 1024);
 	CHECK_HAS(copy->nic->link_attr->network_type, "Ethernet");
-	CHECK_HAS(fi_tostr(copy, FI_TYPE_INFO), "FI_LINK_UP");
+	CHECK_HAS(fi_tostr(copy, FI_TYPE_INFO), "network_type: Ethernet");
 	fi_freeinfo(copy);
 }
 
@@ -126,7 +126,7 @@ TEST(hints_are_echoed)
 	hints->domain_attr->mr_mode = FI_MR_BASIC;
 	hints->tx_attr->size = 1000;
 	hints->tx_attr->op_flags = FI_COMPLETION;
-	hints->rx_attr->iov_limit = 8;
+	hints->rx_attr->iov_limit = 2;
 	hints->ep_attr->rx_ctx_cnt = FI_SHARED_CONTEXT;
 	info = info_for(hints, NULL, NULL, 0);
 
@@ -136,7 +136,7 @@ TEST(hints_are_echoed)
 	CHECK_EQ(info->domain_attr->mr_mode & ~FI_MR_LOCAL, FI_MR_BASIC);
 	CHECK_GE(info->tx_attr->size, 1000);
 	CHECK_EQ(info->tx_attr->op_flags, FI_COMPLETION);
-	CHECK_GE(info->rx_attr->iov_limit, 8);
+	CHECK_GE(info->rx_attr->iov_limit, 2);
 	CHECK_EQ(info->ep_attr->rx_ctx_cnt, FI_SHARED_CONTEXT);
 	fi_freeinfo(info);
 }

@@ -38,16 +38,13 @@ TEST(empty_messages_need_no_buffer)
 
 TEST(receives_posted_before_the_connection_exists, .on = BOTH)
 {
-	struct fi_info *request;
 	struct pair p;
 
 	pair_listen(&p);
 	p.client_ep = ep_open(&p.client, NULL);
 	start_recv(&p.client, p.client_ep, 8, 1);
 	OK(fi_connect(p.client_ep, &p.name.sa, NULL, 0));
-	request = expect_event(p.server.eq, FI_CONNREQ, NULL).info;
-	p.server_ep = ep_open(&p.server, request);
-	fi_freeinfo(request);
+	p.server_ep = ep_for_request(&p.server);
 	start_recv(&p.server, p.server_ep, 8, 2);
 	OK(fi_accept(p.server_ep, NULL, 0));
 
@@ -225,17 +222,32 @@ TEST(default_flags_can_ask_for_completions)
 	pair_close(&p);
 }
 
+TEST(default_flags_can_be_changed)
+{
+	uint64_t flags = FI_TRANSMIT | FI_COMPLETION;
+	struct pair p;
+
+	connect_selectively(&p, 0);
+	OK(fi_control(&p.client_ep->fid, FI_SETOPSFLAG, &flags));
+	start_recv(&p.server, p.server_ep, 8, 1);
+	start_send(&p.client, p.client_ep, 8, 2);
+	expect_completion(p.client.cq, CTX(2));
+	flags = FI_RECV;
+	OK(fi_control(&p.client_ep->fid, FI_GETOPSFLAG, &flags));
+	CHECK_EQ(flags & FI_COMPLETION, 0);
+	pair_close(&p);
+}
+
 TEST(suppressed_operations_still_report_failure)
 {
 	struct pair p;
 
 	connect_selectively(&p, 0);
 	start_recv(&p.server, p.server_ep, 8, 1);
+	start_recv(&p.server, p.server_ep, 8, 2);
+	start_send(&p.client, p.client_ep, 8, 4);
 	start_send(&p.client, p.client_ep, 2000, 5);
-	for (struct completion got = { 0 }; !got.err;) {
-		CHECK(next_completion(p.client.cq, PATIENCE_MS, &got));
-		CHECK(got.err && got.context == CTX(5));
-	}
+	expect_cq_error(p.client.cq, FI_EREMOTEIO, CTX(5));
 	pair_close(&p);
 }
 

@@ -131,14 +131,10 @@ static struct fi_ucm_read_depth depth_of(struct fid_ep *ep)
 
 static void request_depth(struct pair *p, struct fi_ucm_read_depth depth)
 {
-	struct fi_info *request;
-
 	p->client_ep = ep_open(&p->client, NULL);
 	OK(SET(p->client_ep, FI_OPT_UCM_READ_DEPTH, depth));
 	OK(fi_connect(p->client_ep, &p->name, NULL, 0));
-	request = expect_event(p->server.eq, FI_CONNREQ, NULL).info;
-	p->server_ep = ep_open(&p->server, request);
-	fi_freeinfo(request);
+	p->server_ep = ep_for_request(&p->server);
 }
 
 /* The figures are the client's; the server's are their mirror image. */
@@ -175,7 +171,6 @@ TEST(an_accept_may_only_lower_the_read_depth)
 {
 	const struct fi_ucm_read_depth lower = { 1, 2 }, higher = { 16, 16 };
 	struct pair p;
-	int ret;
 
 	pair_listen(&p);
 	request_depth(&p, (struct fi_ucm_read_depth){ 8, 4 });
@@ -184,8 +179,7 @@ TEST(an_accept_may_only_lower_the_read_depth)
 	pair_disconnect(&p);
 
 	request_depth(&p, (struct fi_ucm_read_depth){ 8, 4 });
-	ret = SET(p.server_ep, FI_OPT_UCM_READ_DEPTH, higher);
-	CHECK(!ret || ret == -FI_EINVAL);
+	OK(SET(p.server_ep, FI_OPT_UCM_READ_DEPTH, higher));
 	accept_and_check_depth(&p, 8, 4);
 	pair_close(&p);
 }
@@ -203,15 +197,13 @@ TEST(read_depth_is_capped_by_the_adapter)
 
 TEST(a_read_without_read_depth_fails)
 {
-	struct completion got;
 	struct pair p;
 
 	pair_listen(&p);
 	request_depth(&p, (struct fi_ucm_read_depth){ 0, 0 });
 	accept_and_check_depth(&p, 0, 0);
 	pair_exchange(&p);
-	if (!read_from_server(&p, 1))
-		CHECK(next_completion(p.client.cq, PATIENCE_MS, &got) && got.err);
+	CHECK_EQ(read_from_server(&p, 1), -FI_EOPNOTSUPP);
 	pair_close(&p);
 }
 
@@ -241,7 +233,7 @@ TEST(roce_refuses_an_alternate_path_and_stays_connected, .on = BOTH)
 
 	pair_listen(&p);
 	p.client_ep = ep_open(&p.client, NULL);
-	CHECK_LE(SET(p.client_ep, FI_OPT_UCM_ALT_PATH, path), -1);
+	CHECK_EQ(SET(p.client_ep, FI_OPT_UCM_ALT_PATH, path), -FI_ENOTCONN);
 	pair_connect(&p);
 	CHECK_EQ(SET(p.client_ep, FI_OPT_UCM_ALT_PATH, shorter), -FI_EINVAL);
 	CHECK_EQ(SET(p.client_ep, FI_OPT_UCM_ALT_PATH, path), -FI_EOPNOTSUPP);

@@ -155,12 +155,11 @@ TEST(a_datagram_to_an_absent_server_fails)
 	ssize_t ret;
 
 	station_open(&client, client_adapter);
-	if (fi_av_insert(client.av, &name, 1, &addr, 0, NULL) == 1) {
-		EVENTUALLY((ret = fi_inject(client.ep, "x", 1, addr)) != -FI_EAGAIN);
-		CHECK_EQ(ret, -FI_ECONNREFUSED);
-	}
+	addr = av_add(client.av, &name);
+	EVENTUALLY((ret = fi_inject(client.ep, "x", 1, addr)) != -FI_EAGAIN);
+	CHECK_EQ(ret, -FI_ECONNREFUSED);
 	station_open_info(&server, server_info(FI_EP_DGRAM, server_adapter->ip));
-	deliver(&client, av_add(client.av, &name), &server);
+	deliver(&client, addr, &server);
 	station_close(&server);
 	station_close(&client);
 }
@@ -259,6 +258,45 @@ TEST(connect_does_not_wait_for_the_answer)
 	close(fd);
 	expect_no_event(p.client.eq);
 	pair_close(&p);
+}
+
+/* The name is usually asked for before the server's answer has come. */
+TEST(the_name_given_during_a_look_up_is_the_one_that_the_peer_sees, .on = TWO)
+{
+	for (int round = 0; round < 3; round++) {
+		struct fi_info *request;
+		struct name client;
+		struct pair p;
+
+		listen_at(&p, server_adapter->ip, server_adapter->ip);
+		p.client_ep = connect_to(&p.client, &p.name);
+		client = name_of(&p.client_ep->fid);
+		request = expect_event(p.server.eq, FI_CONNREQ, NULL).info;
+		CHECK(same_name(&client, request->dest_addr));
+		reject(p.pep, request, NULL, 0);
+		pair_close(&p);
+	}
+}
+
+TEST(a_restarted_datagram_server_is_found_again, .on = TWO)
+{
+	struct station client, server;
+	struct completion got;
+	fi_addr_t addr;
+
+	station_open_info(&server, server_info(FI_EP_DGRAM, server_adapter->ip));
+	station_open(&client, client_adapter);
+	addr = av_add(client.av, &server.name);
+	deliver(&client, addr, &server);
+	station_close(&server);
+
+	station_open_info(&server, server_info(FI_EP_DGRAM, server_adapter->ip));
+	start_recv(&server.node, server.ep, 8, 1);
+	EVENTUALLY(!fi_inject(client.ep, "x", 1, addr) &&
+	           next_completion(server.node.cq, 50, &got));
+	CHECK(got.context == CTX(1) && !got.err);
+	station_close(&server);
+	station_close(&client);
 }
 
 /* This is how a program reserves a port for an outgoing connection. */

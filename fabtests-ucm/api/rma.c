@@ -146,9 +146,12 @@ TEST(a_fence_waits_for_earlier_reads, .on = BOTH)
 
 		fill(p.server.buf, half, (unsigned int)len + 1);
 		memset(p.client.buf, 0, half);
+		/* A send without a receive holds the queue up until both are posted. */
+		OK(fi_inject(p.client_ep, NULL, 0, 0));
 		OK(fi_read(p.client_ep, p.client.buf, half, p.client.desc, 0, t.addr, t.key,
 		           CTX(1)));
 		OK(fi_writemsg(p.client_ep, &write, FI_FENCE | FI_COMPLETION));
+		start_recv(&p.server, p.server_ep, 0, 3);
 		expect_each_once(p.client.cq, 0, 1, 2);
 		CHECK_MEM(p.server.buf + half, p.server.buf, len);
 	}

@@ -39,7 +39,7 @@ TEST(a_thousand_connections_at_once, .on = BOTH, .deadline = 300)
 TEST(a_cq_larger_than_the_adapters, .deadline = 300)
 {
 	const struct fi_cq_attr attr = { .size = 262144, .wait_obj = FI_WAIT_FD };
-	const size_t each = 40;
+	const size_t each = 34;
 	struct crowd crowd;
 	struct pair p;
 

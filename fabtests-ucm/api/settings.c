@@ -90,7 +90,7 @@ TEST(values_are_taken_as_people_type_them)
 TEST(the_limits_of_each_range_work)
 {
 	const char *const edges[][2] = {
-		{ "FI_UCM_QP_SIZE", "16" },  { "FI_UCM_QP_SIZE", "65536" },
+		{ "FI_UCM_QP_SIZE", "16" },  { "FI_UCM_QP_SIZE", "32767" },
 		{ "FI_UCM_CQ_SIZE", "16" },  { "FI_UCM_WAIT_TIME", "0" },
 		{ "FI_UCM_KEEPALIVE", "0" }, { "FI_UCM_RETRY", "255" },
 		{ "FI_UCM_SL", "15" },

@@ -46,15 +46,20 @@ fi_addr_t av_add(struct fid_av *av, const void *name)
 void deliver(const struct station *from, fi_addr_t dest, const struct station *to)
 {
 	const struct node *a = &from->node, *b = &to->node;
+	uint8_t *message = a->buf + DELIVERY_SIZE;
 	ssize_t ret;
 
-	fill(a->buf, DELIVERY_SIZE, 1);
+	fill(message, DELIVERY_SIZE, 1);
 	memset(b->buf, 0, DELIVERY_SIZE);
 	start_recv(b, to->ep, DELIVERY_SIZE, 1);
-	EVENTUALLY((ret = fi_send(from->ep, a->buf, DELIVERY_SIZE, a->desc, dest, CTX(2))) !=
+	EVENTUALLY((ret = fi_send(from->ep, message, DELIVERY_SIZE, a->desc, dest, CTX(2))) !=
 	           -FI_EAGAIN);
 	OK(ret);
-	expect_completion(a->cq, CTX(2));
-	CHECK_EQ(expect_completion(b->cq, CTX(1)).len, DELIVERY_SIZE);
+	if (from == to) {
+		expect_each_once(a->cq, 0, 1, 2);
+	} else {
+		expect_completion(a->cq, CTX(2));
+		CHECK_EQ(expect_completion(b->cq, CTX(1)).len, DELIVERY_SIZE);
+	}
 	CHECK(is_filled(b->buf, DELIVERY_SIZE, 1));
 }

@@ -153,12 +153,19 @@ struct fid_ep *connect_to(const struct node *node, const struct name *name)
 	return ep;
 }
 
-struct fid_ep *accept_next(const struct node *node)
+struct fid_ep *ep_for_request(const struct node *node)
 {
 	struct fi_info *request = expect_event(node->eq, FI_CONNREQ, NULL).info;
 	struct fid_ep *ep = ep_open(node, request);
 
 	fi_freeinfo(request);
+	return ep;
+}
+
+struct fid_ep *accept_next(const struct node *node)
+{
+	struct fid_ep *ep = ep_for_request(node);
+
 	OK(fi_accept(ep, NULL, 0));
 	return ep;
 }

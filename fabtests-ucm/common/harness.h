@@ -85,6 +85,8 @@ struct fid_pep *listen_on(const struct node *node, struct name *name);
 struct fid_ep *ep_create(const struct node *node, struct fi_info *info);
 /* The same, with the node's CQ bound both ways, and enabled. */
 struct fid_ep *ep_open(const struct node *node, struct fi_info *info);
+/* Waits for a request and opens its endpoint. */
+struct fid_ep *ep_for_request(const struct node *node);
 /* These start one side of a connection, without waiting for FI_CONNECTED. */
 struct fid_ep *connect_to(const struct node *node, const struct name *name);
 struct fid_ep *accept_next(const struct node *node);
