@@ -40,7 +40,9 @@ static int payload_fill(const struct ucm_ep *ep, struct ibv_send_wr *wr,
 		return err;
 	wr->num_sge = sges.count;
 	*len = sges.len;
-	if (outbound && sges.len <= ep->inject_size) {
+	/* An inline send is copied now, before a read that it is fenced behind has filled it. */
+	if (outbound && sges.len <= ep->inject_size &&
+	    ((op->flags & (FI_FENCE | FI_INJECT)) != FI_FENCE || !sges.keyed)) {
 		wr->send_flags |= IBV_SEND_INLINE;
 		return 0;
 	}
