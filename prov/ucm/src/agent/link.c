@@ -252,11 +252,13 @@ int ucm_link_propose_path(struct ucm_link *link, const struct ucm_cm_path *path)
 	return err ? ucm_fail(err, "cannot propose an alternate path: %s", strerror(-err)) : 0;
 }
 
-uint16_t ucm_link_local_port(struct ucm_link *link)
+uint16_t ucm_link_local_port(struct ucm_link *link, uint16_t reserved)
 {
 	uint16_t port;
 
 	ucm_agent_lock(link->agent);
+	if (!link->local_port)
+		link->local_port = link->dial.reserved_port = reserved;
 	port = link->local_port;
 	ucm_agent_unlock(link->agent);
 	return port;

@@ -120,8 +120,8 @@ void ucm_link_retire(struct ucm_link *link, struct ucm_qp *qp);
 /* May be called with a CQ's lock held. */
 void ucm_link_tell(struct ucm_link *link, enum ucm_link_news news);
 int ucm_link_propose_path(struct ucm_link *link, const struct ucm_cm_path *path);
-/* The port that the engine chose, or 0 so far. */
-uint16_t ucm_link_local_port(struct ucm_link *link);
+/* The port in use. A link that has yet to dial takes @reserved, and gives 0 if that is 0. */
+uint16_t ucm_link_local_port(struct ucm_link *link, uint16_t reserved);
 
 const char *ucm_cause_text(int cause);
 

@@ -272,6 +272,7 @@ static int ep_setname(fid_t fid, void *addr, size_t len)
 static int name_complete(struct ucm_ep *ep)
 {
 	struct ucm_connection *conn = ep->conn;
+	int err;
 
 	if (ep->datagram || ep->peer_connect)
 		return ep->state != UCM_EP_IDLE
@@ -279,8 +280,14 @@ static int name_complete(struct ucm_ep *ep)
 		               : ucm_fail(-FI_EOPBADSTATE,
 		                          "the endpoint is named when it is enabled");
 	if (!ep->name.shown.port && conn)
-		ucm_name_set_port(&ep->name, ucm_link_local_port(&conn->link));
-	return ep->name.shown.port ? 0 : ucm_ep_reserve_port(ep);
+		ucm_name_set_port(&ep->name, ucm_link_local_port(&conn->link, 0));
+	if (ep->name.shown.port)
+		return 0;
+	err = ucm_ep_reserve_port(ep);
+	/* The link is still looking its peer up, and must dial under the name given here. */
+	if (!err && conn)
+		ucm_name_set_port(&ep->name, ucm_link_local_port(&conn->link, ep->reserved_port));
+	return err;
 }
 
 static int ep_getname(fid_t fid, void *addr, size_t *len)
