@@ -12,9 +12,16 @@
  * nor tell anyone when it stops. The progress thread looks in when the lease ends, so this is
  * the longest that a datagram or a timer waits after the application has turned to other work.
  */
-#define LEASE (5 * UCM_MSEC)
-/* Calls made for another purpose poll the CM QP this often, and a run of jobs flushes as often. */
-#define BATCH_TIME UCM_MSEC
+#define LEASE (10 * UCM_MSEC)
+/*
+ * An application that makes call after call will make another, so in such a burst the CM QP is
+ * polled and flushed only once in a while, and each post carries several datagrams.
+ */
+#define BURST_CALLS 4
+#define BATCH_TIME (4 * UCM_MSEC)
+#define BATCH_DATAGRAMS 32
+/* For this long after a datagram another is likely, and polling for it beats being woken. */
+#define SPIN_TIME UCM_MSEC
 
 void ucm_agent_lock(struct ucm_agent *agent)
 {
@@ -95,8 +102,15 @@ static void thread_alert(struct ucm_agent *agent)
 		thread_kick(agent);
 }
 
+static bool may_batch(const struct ucm_agent *agent)
+{
+	return agent->now - agent->flushed_at < BATCH_TIME &&
+	       agent->cm_qp.backlog_count < BATCH_DATAGRAMS;
+}
+
 static void flush(struct ucm_agent *agent)
 {
+	agent->flushed_at = agent->now;
 	if (agent->cm_qp.backlog_count)
 		agent->traffic_at = agent->now;
 	if (!agent->dead)
@@ -105,7 +119,8 @@ static void flush(struct ucm_agent *agent)
 
 void ucm_agent_settle(struct ucm_agent *agent)
 {
-	flush(agent);
+	if (agent->burst < BURST_CALLS || !may_batch(agent))
+		flush(agent);
 	if (ucm_pool_next_timer(agent->pool) <= agent->now && !ucm_job_is_pending(&agent->pool_job))
 		ucm_job_submit(&agent->jobs, &agent->pool_job, false);
 	ucm_jobs_hand_over(&agent->jobs, true);
@@ -120,14 +135,12 @@ void ucm_agent_unlock(struct ucm_agent *agent)
 
 static void quick_jobs_run(struct ucm_agent *agent)
 {
-	uint64_t flushed_at = agent->now;
-
+	if (!agent->cm_qp.backlog_count)
+		agent->flushed_at = agent->now;
 	agent->driven_at = agent->now;
 	while (!TAILQ_EMPTY(&agent->jobs.quick)) {
-		if (agent->now - flushed_at > BATCH_TIME) {
+		if (!may_batch(agent))
 			flush(agent);
-			flushed_at = agent->now;
-		}
 		/* Should the job stall after all, the other threads carry on. */
 		ucm_jobs_hand_over(&agent->jobs, false);
 		thread_alert(agent);
@@ -136,28 +149,39 @@ static void quick_jobs_run(struct ucm_agent *agent)
 	}
 }
 
-void ucm_agent_finish(struct ucm_agent *agent)
+static void drive(struct ucm_agent *agent)
 {
-	if (agent->now - agent->received_at > BATCH_TIME)
-		ucm_agent_service(agent);
 	if (agent->waiters)
 		ucm_agent_arm(agent);
 	quick_jobs_run(agent);
 	ucm_agent_unlock(agent);
 }
 
+void ucm_agent_finish(struct ucm_agent *agent)
+{
+	/* A thread that waits meanwhile may be waiting for the answer. */
+	if (agent->waiters || agent->now - agent->driven_at > BATCH_TIME)
+		agent->burst = 0;
+	else if (agent->burst < BURST_CALLS)
+		agent->burst++;
+	if (agent->now - agent->received_at > BATCH_TIME)
+		ucm_agent_service(agent);
+	drive(agent);
+}
+
 bool ucm_agent_poll(struct ucm_agent *agent)
 {
-	bool expecting;
+	bool busy;
 
 	/* Whoever has the lock is doing this work, or will be followed by another poll. */
 	if (pthread_mutex_trylock(&agent->lock))
-		return true;
+		return false;
 	agent->now = ucm_now();
 	ucm_agent_service(agent);
-	expecting = agent->handshakes;
-	ucm_agent_finish(agent);
-	return expecting;
+	busy = agent->now - agent->traffic_at < SPIN_TIME;
+	agent->burst = 0;
+	drive(agent);
+	return busy;
 }
 
 int ucm_agent_wait_begin(struct ucm_agent *agent)
@@ -167,6 +191,7 @@ int ucm_agent_wait_begin(struct ucm_agent *agent)
 	ucm_agent_lock(agent);
 	ucm_agent_arm(agent);
 	quick_jobs_run(agent);
+	agent->burst = 0;
 	agent->waiters++;
 	/* Another thread may have taken the event while a job ran. */
 	ucm_agent_arm(agent);
@@ -183,7 +208,7 @@ void ucm_agent_wait_end(struct ucm_agent *agent, bool readable)
 		ucm_cm_qp_disarm(&agent->cm_qp);
 		ucm_agent_service(agent);
 	}
-	ucm_agent_finish(agent);
+	drive(agent);
 }
 
 void ucm_agent_yield(struct ucm_agent *agent)
@@ -191,6 +216,7 @@ void ucm_agent_yield(struct ucm_agent *agent)
 	ucm_agent_lock(agent);
 	ucm_agent_arm(agent);
 	quick_jobs_run(agent);
+	agent->burst = 0;
 	agent->driven_at = 0;
 	if (!agent->thread_watches && !agent->waiters && !agent->dead)
 		thread_kick(agent);

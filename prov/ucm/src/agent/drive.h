@@ -11,7 +11,7 @@
 
 struct ucm_agent;
 
-/* Does what is due without blocking. Returns whether a handshake is waiting for its peer. */
+/* Does what is due without blocking. Returns whether to poll again rather than sleep. */
 bool ucm_agent_poll(struct ucm_agent *agent);
 /* Returns a descriptor to sleep on, or -1. ucm_agent_wait_end() must follow in either case. */
 int ucm_agent_wait_begin(struct ucm_agent *agent);

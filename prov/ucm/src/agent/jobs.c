@@ -63,6 +63,7 @@ static int worker_call(struct ucm_jobs *jobs)
 
 	if (jobs->waking || jobs->stopping)
 		return 0;
+	jobs->called_at = ucm_now();
 	if (jobs->idle) {
 		pthread_cond_signal(&jobs->work);
 		jobs->waking++;
@@ -74,13 +75,23 @@ static int worker_call(struct ucm_jobs *jobs)
 	return err;
 }
 
+static void worker_woke(struct ucm_jobs *jobs)
+{
+	const uint64_t sample = ucm_now() - jobs->called_at;
+
+	if (jobs->waking)
+		jobs->hand_over_time =
+		        jobs->hand_over_time ? (7 * jobs->hand_over_time + sample) / 8 : sample;
+	jobs->waking = 0;
+}
+
 /* Workers are called one at a time, each by the one before, for as long as work is left over. */
 static void *worker_run(void *arg)
 {
 	struct ucm_jobs *jobs = arg;
 
 	pthread_mutex_lock(jobs->lock);
-	jobs->waking = 0;
+	worker_woke(jobs);
 	while (!jobs->stopping) {
 		struct ucm_job *job = slow_first(jobs);
 
@@ -88,7 +99,7 @@ static void *worker_run(void *arg)
 			jobs->idle++;
 			pthread_cond_wait(&jobs->work, jobs->lock);
 			jobs->idle--;
-			jobs->waking = 0;
+			worker_woke(jobs);
 			continue;
 		}
 		job_unqueue(job);

@@ -53,6 +53,8 @@ struct ucm_jobs {
 	unsigned int waking; /* workers called that have yet to look for work */
 	unsigned int count;
 	bool stopping;
+	uint64_t called_at;
+	uint64_t hand_over_time; /* smoothed: from calling a worker until it looks for work */
 	pthread_t workers[UCM_WORKERS_MAX];
 };
 

@@ -9,8 +9,12 @@
 #include "util/os.h"
 
 #define UNSENT_MAX 4096
-/* Below this a call costs less than handing it over, however many wait behind it. */
-#define COST_CHEAP 400
+/*
+ * A call that costs no more than a few hand-overs gains nothing from one, however many calls wait
+ * behind it. A busy host makes hand-overs slow, so the allowance has a ceiling.
+ */
+#define CHEAP_HAND_OVERS 8
+#define CHEAP_MAX 1500
 /* Below this it is not worth a hand-over if there is nothing for it to overlap with. */
 #define COST_TOLERABLE (5 * UCM_MSEC)
 #define COST_STALL (100 * UCM_MSEC)
@@ -166,7 +170,11 @@ void ucm_contact_send(void *host, void *handle, const void *bytes, size_t len)
 
 bool ucm_remote_is_quick(const struct ucm_remote *remote)
 {
-	return remote->cost < (remote->agent->handshakes > 1 ? COST_CHEAP : COST_TOLERABLE);
+	const struct ucm_agent *agent = remote->agent;
+
+	if (agent->handshakes <= 1)
+		return remote->cost < COST_TOLERABLE;
+	return remote->cost < MIN(CHEAP_HAND_OVERS * agent->jobs.hand_over_time, CHEAP_MAX);
 }
 
 void ucm_remote_note_cost(struct ucm_remote *remote, uint64_t cost)

@@ -39,6 +39,8 @@ struct ucm_agent {
 	uint64_t driven_at;       /* when an application thread last did */
 	uint64_t received_at;     /* when anyone last polled it */
 	uint64_t traffic_at;      /* when it last sent or received */
+	uint64_t flushed_at;      /* when its backlog was last posted or empty */
+	unsigned int burst;       /* calls in close succession since an EQ was last found empty */
 	unsigned int waiters;     /* application threads asleep on its channel */
 	bool thread_watches;      /* the progress thread is asleep on its channel */
 	int resolver_fd;          /* as the progress thread last saw it */

@@ -136,7 +136,8 @@ static uint64_t sleep_prepare(struct ucm_agent *agent, struct pollfd fds[FD_COUN
 		fds[i].events = POLLIN;
 		fds[i].revents = 0;
 	}
-	return MIN(until ? until : UCM_NEVER, ucm_agent_next_timer(agent));
+	/* Most timers are cancelled, and the application runs the rest while it is there. */
+	return until ? until : ucm_agent_next_timer(agent);
 }
 
 static void wake_handle(struct ucm_agent *agent, const struct pollfd fds[FD_COUNT])

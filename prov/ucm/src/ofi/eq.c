@@ -13,8 +13,6 @@
 #include "util/os.h"
 
 #define WRITE_MAX 65536
-/* A reader polls this long for an answer that is on its way, since sleeping costs as much. */
-#define SPIN_TIME 500
 
 struct ucm_event *ucm_event_create(void)
 {
@@ -109,14 +107,14 @@ static ssize_t event_take(struct ucm_eq *eq, uint32_t *type, void *buf, size_t l
 	return ret;
 }
 
-/* Returns whether any agent expects an answer. */
+/* Returns whether any agent is worth polling again. */
 static bool agents_poll(const struct ucm_fabric *fabric)
 {
-	bool expecting = false;
+	bool busy = false;
 
 	for (size_t i = 0; i < fabric->agent_count; i++)
-		expecting |= ucm_agent_poll(fabric->agents[i]);
-	return expecting;
+		busy |= ucm_agent_poll(fabric->agents[i]);
+	return busy;
 }
 
 static ssize_t eq_read(struct fid_eq *fid, uint32_t *type, void *buf, size_t len, uint64_t flags)
@@ -128,6 +126,13 @@ static ssize_t eq_read(struct fid_eq *fid, uint32_t *type, void *buf, size_t len
 		return ret;
 	agents_poll(eq->fabric);
 	return event_take(eq, type, buf, len, flags);
+}
+
+/* The peer's turn in a handshake lasts about as long as making the QP for the next one. */
+static void agents_prepare(const struct ucm_fabric *fabric)
+{
+	for (size_t i = 0; i < fabric->agent_count; i++)
+		ucm_pool_prepare(ucm_agent_pool(fabric->agents[i]));
 }
 
 /* Sleeps until there may be an event. Returns false if the wait is over for another reason. */
@@ -162,21 +167,21 @@ static ssize_t eq_sread(struct fid_eq *fid, uint32_t *type, void *buf, size_t le
 {
 	struct ucm_eq *eq = ucm_container_of(fid, struct ucm_eq, fid);
 	ssize_t ret = event_take(eq, type, buf, len, flags);
-	uint64_t deadline, spin_until;
+	uint64_t deadline;
 	bool more = true;
 
 	if (ret != -FI_EAGAIN)
 		return ret;
 	deadline = ucm_deadline(timeout);
-	spin_until = ucm_now() + SPIN_TIME;
 	do {
-		const bool expecting = agents_poll(eq->fabric);
-		const uint64_t now = ucm_now();
+		const bool busy = agents_poll(eq->fabric);
 
 		ret = event_take(eq, type, buf, len, flags);
-		if (ret != -FI_EAGAIN || now >= deadline)
+		if (ret != -FI_EAGAIN || ucm_now() >= deadline)
 			break;
-		if (!expecting || now >= spin_until) {
+		if (busy) {
+			agents_prepare(eq->fabric);
+		} else {
 			more = eq_sleep(eq, deadline);
 			ret = event_take(eq, type, buf, len, flags);
 		}

@@ -28,6 +28,7 @@ struct ucm_bin {
 	struct qp_list parked;
 	size_t ready_count;
 	size_t idle_count; /* on any of the three lists */
+	size_t used_count;
 	size_t gets;
 	size_t busy;  /* QPs in the hands of a thread that has dropped the lock */
 	bool starved; /* making a spare failed; cleared by the next get */
@@ -37,7 +38,9 @@ struct ucm_pool {
 	struct ucm_dev *dev;
 	size_t cap;
 	bool fill; /* the user chose the cap, and so wants that many ready */
+	/* What the state under the lock last called for. */
 	_Atomic uint64_t next_timer;
+	atomic_bool bare;
 
 	pthread_mutex_t lock; /* guards the rest; no other lock is taken under it */
 	pthread_cond_t not_busy;
@@ -199,18 +202,33 @@ static bool bin_shed(struct ucm_pool *pool, struct ucm_bin *bin, struct qp_list 
 	return true;
 }
 
-/* When a spare of the shape in demand should next be made. */
-static uint64_t spare_time(const struct ucm_pool *pool)
+/* The bin of the shape in demand, if it may have more spares. */
+static struct ucm_bin *bin_in_demand(const struct ucm_pool *pool)
 {
-	const struct ucm_bin *bin = TAILQ_FIRST(&pool->bins);
-	size_t ahead;
+	struct ucm_bin *bin = TAILQ_FIRST(&pool->bins);
 
 	if (!bin || bin->shape.type != IBV_QPT_RC || bin->starved || pool->ready_count >= pool->cap)
-		return UCM_NEVER;
-	ahead = MIN(bin->gets / GETS_PER_SPARE, pool->cap);
-	if (bin->idle_count < (pool->fill ? pool->cap : ahead))
+		return NULL;
+	return bin;
+}
+
+/* When a spare should next be made in the background. */
+static uint64_t spare_time(const struct ucm_pool *pool)
+{
+	const struct ucm_bin *bin = bin_in_demand(pool);
+
+	/* Filling counts the QPs in use, or it would replace those that are about to come back. */
+	if (bin && ((pool->fill && bin->idle_count + bin->used_count < pool->cap) ||
+	            bin->idle_count < MIN(bin->gets / GETS_PER_SPARE, MIN(pool->cap, DEFAULT_CAP))))
 		return pool->last_get + QUIET_TIME;
 	return UCM_NEVER;
+}
+
+static bool is_bare(const struct ucm_pool *pool)
+{
+	const struct ucm_bin *bin = bin_in_demand(pool);
+
+	return bin && bin->gets >= GETS_PER_SPARE && !bin->ready_count && !bin->busy;
 }
 
 static struct ucm_bin *bin_with_dirty(const struct ucm_pool *pool)
@@ -226,6 +244,7 @@ static struct ucm_bin *bin_with_dirty(const struct ucm_pool *pool)
 static void pool_unlock(struct ucm_pool *pool)
 {
 	pool->next_timer = bin_with_dirty(pool) ? 0 : spare_time(pool);
+	pool->bare = is_bare(pool);
 	pthread_mutex_unlock(&pool->lock);
 }
 
@@ -274,7 +293,8 @@ static bool pool_give_way(struct ucm_pool *pool)
 /* Readies a dirty QP of @bin, or a new one if it has none. Drops the lock meanwhile. */
 static int bin_produce(struct ucm_pool *pool, struct ucm_bin *bin, struct ucm_qp **out)
 {
-	struct ucm_qp *qp = bin_take(pool, &bin->dirty, TAILQ_FIRST(&bin->dirty));
+	struct ucm_qp *qp =
+	        pool->cap ? bin_take(pool, &bin->dirty, TAILQ_FIRST(&bin->dirty)) : NULL;
 	int err = 0;
 
 	bin_begin(pool, bin);
@@ -309,12 +329,14 @@ int ucm_pool_get(struct ucm_pool *pool, const struct ucm_qp_shape *shape, struct
 	bin->starved = false;
 	pool->last_get = ucm_now();
 	*qp = bin_take(pool, &bin->ready, TAILQ_FIRST(&bin->ready));
-	ucm_count(*qp || !TAILQ_EMPTY(&bin->dirty) ? &counters->pool_hits : &counters->pool_misses);
+	ucm_count(*qp || (pool->cap && !TAILQ_EMPTY(&bin->dirty)) ? &counters->pool_hits
+	                                                          : &counters->pool_misses);
 	while (!*qp) {
 		err = bin_produce(pool, bin, qp);
 		if (!err || !pool_give_way(pool))
 			break;
 	}
+	bin->used_count += !err;
 	pool_unlock(pool);
 	return err;
 }
@@ -322,12 +344,16 @@ int ucm_pool_get(struct ucm_pool *pool, const struct ucm_qp_shape *shape, struct
 void ucm_pool_discard(struct ucm_pool *pool, struct ucm_qp *qp)
 {
 	qp_destroy(pool, &qp->bin->shape, qp);
+	pthread_mutex_lock(&pool->lock);
+	qp->bin->used_count--;
+	pool_unlock(pool);
 	free(qp);
 }
 
 void ucm_pool_park(struct ucm_pool *pool, struct ucm_qp *qp)
 {
 	pthread_mutex_lock(&pool->lock);
+	qp->bin->used_count--;
 	bin_add(pool, &qp->bin->parked, qp);
 	pool_unlock(pool);
 }
@@ -378,22 +404,37 @@ uint64_t ucm_pool_next_timer(const struct ucm_pool *pool)
 	return pool->next_timer;
 }
 
+static void bin_stock(struct ucm_pool *pool, struct ucm_bin *bin)
+{
+	struct ucm_qp *qp;
+
+	if (bin_produce(pool, bin, &qp))
+		bin->starved = true;
+	else
+		bin_add(pool, &bin->ready, qp);
+}
+
+void ucm_pool_prepare(struct ucm_pool *pool)
+{
+	if (!pool->bare)
+		return;
+	pthread_mutex_lock(&pool->lock);
+	if (is_bare(pool))
+		bin_stock(pool, bin_in_demand(pool));
+	pool_unlock(pool);
+}
+
 void ucm_pool_work(struct ucm_pool *pool)
 {
 	struct ucm_bin *bin;
-	struct ucm_qp *qp;
 
 	pthread_mutex_lock(&pool->lock);
 	bin = bin_with_dirty(pool);
 	if (!bin && spare_time(pool) <= ucm_now())
 		bin = TAILQ_FIRST(&pool->bins);
-	if (bin && pool->ready_count >= pool->cap) {
+	if (bin && pool->ready_count >= pool->cap)
 		bin_shed(pool, bin, &bin->dirty);
-	} else if (bin) {
-		if (bin_produce(pool, bin, &qp))
-			bin->starved = true;
-		else
-			bin_add(pool, &bin->ready, qp);
-	}
+	else if (bin)
+		bin_stock(pool, bin);
 	pool_unlock(pool);
 }

@@ -51,6 +51,12 @@ void ucm_pool_recycle(struct ucm_pool *pool, struct ucm_qp *qp);
 /* Destroys the QPs that use @resource, a CQ set or an SRQ. None of them may be in use. */
 void ucm_pool_evict(struct ucm_pool *pool, const void *resource);
 
+/*
+ * For a thread with nothing to do but wait: readies one QP if demand has been steady and the next
+ * get would find none.
+ */
+void ucm_pool_prepare(struct ucm_pool *pool);
+
 /* When ucm_pool_work() next has something to do, or UCM_NEVER. Takes no lock. */
 uint64_t ucm_pool_next_timer(const struct ucm_pool *pool);
 /* Resets, destroys or makes one QP. For a background thread. */
