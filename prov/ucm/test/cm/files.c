@@ -7,6 +7,10 @@
 
 #include "../sim/check.h"
 
+#ifndef UCM_SOURCE_DIR
+#define UCM_SOURCE_DIR "."
+#endif
+
 const char *read_source(const char *path)
 {
 	static char text[1 << 16];

@@ -82,6 +82,7 @@ static void make_trouble(struct node *node)
 	struct world *world = node->world;
 	uint32_t what = choose(world, 8);
 	uint64_t now = world->clock.now;
+	uint64_t until = now + (choose_time(world, 10) << 16);
 
 	if (world->verbose)
 		printf("%11" PRIu64 " %u   trouble %u\n", now - START_TIME, node->number, what);
@@ -92,9 +93,9 @@ static void make_trouble(struct node *node)
 		if (chance(world, 70))
 			start(node);
 	} else if (what < 4) {
-		node->cut_until = now + (choose_time(world, 10) << 16);
+		node->cut_until = until;
 	} else if (what < 5) {
-		node->paused_until = MAX(node->paused_until, now + (choose_time(world, 10) << 16));
+		node->paused_until = MAX(node->paused_until, until);
 	} else if (what < 6 && node->paused_until <= now) {
 		node->exited = true;
 		host_exit(node->host);

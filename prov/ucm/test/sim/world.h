@@ -90,7 +90,7 @@ static inline uint32_t choose(struct world *world, uint32_t count)
 {
 	uint64_t value = 0, range = 1;
 
-	if (world->script_len < sizeof(uint32_t) || !world->faults)
+	if (!world->script || world->script_len < sizeof(uint32_t) || !world->faults)
 		return (uint32_t)ucm_random_below(&world->random, count);
 	for (; range < count; range <<= 8, world->script_len--)
 		value = value << 8 | *world->script++;
