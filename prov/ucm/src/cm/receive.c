@@ -38,7 +38,9 @@ static bool check_source(const struct ucm_cm *cm, const struct ucm_end *src,
 		memcpy(route->gid, src->gid, sizeof(route->gid));
 		return src->lid == route->lid && src->lid && src->lid < LID_MULTICAST;
 	}
+	/* A RoCE completion has neither. */
 	route->lid = src->lid;
+	route->sl = src->sl;
 	return !memcmp(src->gid, route->gid, sizeof(route->gid));
 }
 
