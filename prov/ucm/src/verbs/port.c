@@ -265,6 +265,9 @@ int ucm_port_scan(struct ucm_port **ports, size_t *count)
 	size_t total = 0;
 	int err = 0;
 
+	/* ENOSYS says that the kernel has no RDMA support, which is to have no adapter. */
+	if (!devices && errno != ENOSYS)
+		return ucm_verbs_error("ibv_get_device_list", errno);
 	for (size_t i = 0; devices && devices[i] && !err; i++)
 		err = device_scan(devices[i], &found, &total);
 	if (devices)
