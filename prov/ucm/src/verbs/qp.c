@@ -8,8 +8,12 @@
 #include "util/log.h"
 #include "util/settings.h"
 
-/* Soft-RoCE takes 7 to mean for ever, and would never notice a dead peer. */
+/*
+ * Soft-RoCE takes 7 to mean for ever, and would never notice a dead peer. But it also spends
+ * retries on a lone packet that waits for a receive, so 7 is right when nobody is to notice.
+ */
 #define RETRY_COUNT 6
+#define RETRY_COUNT_MAX 7
 #define RNR_RETRY_FOR_EVER 7
 #define RNR_TIMER_640_US 12
 #define ACK_TIMEOUT_MIN 13 /* 34 ms */
@@ -66,7 +70,7 @@ int ucm_qp_start_rc(struct ucm_dev *dev, struct ibv_qp *qp, const struct ucm_qp_
 		.max_dest_rd_atomic = peer->responder_resources,
 		.min_rnr_timer = RNR_TIMER_640_US,
 		.timeout = ack_timeout(),
-		.retry_cnt = RETRY_COUNT,
+		.retry_cnt = ucm_settings()->keepalive ? RETRY_COUNT : RETRY_COUNT_MAX,
 		.rnr_retry = RNR_RETRY_FOR_EVER,
 	};
 	int err = ucm_dev_ah_attr(dev, &peer->path, &attr.ah_attr);
