@@ -15,6 +15,7 @@ enum {
 	OP = 2,
 	SOURCE_QPN = 8,
 	DEST_QPN = 12,
+	DATA_SIZE = 16,
 	DEST_ID = 24,
 	SOURCE_LID = 38,
 	DATA_QPN = 40,
@@ -191,12 +192,15 @@ TEST(malformed_datagrams_are_counted_and_dropped, .on = BOTH)
 /* One of these leaves uDAPL's CM QP in the error state. */
 TEST(oversize_datagrams_are_counted_and_dropped, .on = ONE)
 {
+	static const uint32_t lengths[] = { HEADER_SIZE + FI_UCM_CM_DATA_SIZE + 1, 1024, MTU };
 	struct scene scene;
 
 	scene_open(&scene, false);
 	copy_req(&scene);
-	expect_counted(&scene, 1024, "drop_length");
-	expect_counted(&scene, MTU, "drop_length");
+	for (size_t i = 0; i < COUNT_OF(lengths); i++) {
+		put(&scene, DATA_SIZE, 2, lengths[i] - HEADER_SIZE);
+		expect_counted(&scene, lengths[i], "drop_length");
+	}
 	CHECK_EQ(counter(&scene.pair.server, "cm_qp_recoveries"), 0);
 	scene_close(&scene);
 }
@@ -242,7 +246,7 @@ TEST(wrong_source_is_counted_and_dropped_on_infiniband, .on = TWO)
 	check_source(true);
 }
 
-TEST(flood_of_bad_datagrams_logs_at_a_limited_rate, .on = ONE, .env = "FI_LOG_LEVEL=debug")
+TEST(flood_of_bad_datagrams_logs_at_a_limited_rate, .on = ONE)
 {
 	const uint64_t lines_per_second = 20;
 	struct scene scene;

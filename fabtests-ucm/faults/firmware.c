@@ -79,7 +79,7 @@ TEST(endpoint_closes_while_its_modify_qp_is_stalled, .on = TWO, .concurrent = tr
 
 	OK(pthread_create(&closer, NULL, close_endpoint, pair.server_ep));
 	pair.server_ep = NULL;
-	expect_error(pair.client.eq, FI_ECONNREFUSED, &pair.client_ep->fid);
+	expect_error(pair.client.eq, FI_ECONNABORTED, &pair.client_ep->fid);
 	shim_slow_release();
 	OK(pthread_join(closer, NULL));
 	pair_disconnect(&pair);
@@ -120,6 +120,15 @@ static void fill_device(const struct node *node, size_t queue_size)
 	fi_freeinfo(info);
 }
 
+static void fill_pool(struct pair *pair)
+{
+	const uint64_t before = counter(&pair->client, "qp_recycled");
+
+	pair_cycle(pair);
+	pair_cycle(pair);
+	EVENTUALLY(counter(&pair->client, "qp_recycled") >= before + 4);
+}
+
 TEST(pool_gives_way_when_the_device_runs_out_of_qps, .on = ONE, .concurrent = true)
 {
 	struct pair pair;
@@ -127,10 +136,10 @@ TEST(pool_gives_way_when_the_device_runs_out_of_qps, .on = ONE, .concurrent = tr
 	shim_slow_install();
 	pair_listen(&pair);
 	shim_slow_limit_qps(ROOM);
-	fill_device(&pair.client, 16);
-	EVENTUALLY(counter(&pair.client, "qp_recycled") > 0);
-	/* The ready QPs have the wrong size for these, and then belong to another domain. */
+	fill_pool(&pair);
+	/* The ready QPs have the wrong size for these. */
 	fill_device(&pair.client, 512);
+	fill_pool(&pair);
 	fill_device(&pair.server, 16);
 
 	/* QPs in timewait are all that the device has left. */

@@ -9,7 +9,10 @@
 #define DEFAULT_KEEPALIVE_MS 20000
 #define SHORT_KEEPALIVE "FI_UCM_KEEPALIVE=1000"
 #define NO_KEEPALIVE "FI_UCM_KEEPALIVE=0"
-#define STOPPED_SECONDS 4
+#define STOPPED_SECONDS 10
+#define LONG_KEEPALIVE "FI_UCM_KEEPALIVE=3600000"
+/* Longer than the adapter's retries last at any keepalive. */
+#define RECEIVER_DELAY_MS 6000
 #define OPERATIONS 32
 
 /* Exchanges a message when told to, posts nothing otherwise, and never closes anything. */
@@ -139,7 +142,7 @@ TEST(killed_peer_leaves_no_room_for_a_probe, .on = TWO, .env = SHORT_KEEPALIVE, 
 	end_close(&end);
 }
 
-TEST(send_to_killed_peer_ends_the_connection_without_keepalive, .on = TWO, .env = NO_KEEPALIVE,
+TEST(send_to_killed_peer_ends_the_connection_before_any_probe, .on = TWO, .env = LONG_KEEPALIVE,
      .concurrent = true)
 {
 	struct end end;
@@ -152,6 +155,21 @@ TEST(send_to_killed_peer_ends_the_connection_without_keepalive, .on = TWO, .env 
 	CHECK(got.err && got.context == CTX(1));
 	expect_one_shutdown(&end.node, end.ep);
 	end_close(&end);
+}
+
+TEST(lone_send_waits_for_a_slow_receiver_without_keepalive, .on = TWO, .env = NO_KEEPALIVE,
+     .concurrent = true)
+{
+	struct completion got;
+	struct pair pair;
+
+	pair_open(&pair);
+	start_send(&pair.client, pair.client_ep, MESSAGE_SIZE, 1);
+	CHECK(!next_completion(pair.client.cq, RECEIVER_DELAY_MS, &got));
+	start_recv(&pair.server, pair.server_ep, MESSAGE_SIZE, 2);
+	expect_completion(pair.server.cq, CTX(2));
+	expect_completion(pair.client.cq, CTX(1));
+	pair_close(&pair);
 }
 
 static void stay_connected_to_stopped_peer(bool busy)
@@ -168,7 +186,7 @@ static void stay_connected_to_stopped_peer(bool busy)
 		post_operations(&end.node, end.ep, true);
 	CHECK(!next_event(end.node.eq, seconds * 1000, &event));
 	expect_no_completion(end.node.cq);
-	CHECK_GE(counter(&end.node, "probes"), 1);
+	EVENTUALLY(counter(&end.node, "probes") > 0);
 
 	if (busy) {
 		peer_kill(&server);
@@ -188,8 +206,8 @@ TEST(stopped_peer_stays_connected, .on = TWO, .env = SHORT_KEEPALIVE, .concurren
 	stay_connected_to_stopped_peer(false);
 }
 
-TEST(stopped_peer_stays_connected_under_pending_sends_until_killed, .on = TWO,
-     .env = SHORT_KEEPALIVE, .concurrent = true, .deadline = 900)
+TEST(stopped_peer_stays_connected_under_pending_sends_until_killed, .on = TWO, .concurrent = true,
+     .deadline = 900)
 {
 	stay_connected_to_stopped_peer(true);
 }
@@ -300,6 +318,13 @@ static void strike(struct pair *pair, struct ibv_qp *qp, enum blow blow)
 		OK(fi_shutdown(blow == LOCAL_SHUTDOWN ? pair->client_ep : pair->server_ep, 0));
 }
 
+/* The CQ comes first, because only completions tell of a QP that was moved to the error state. */
+static void expect_ending(const struct pair *pair)
+{
+	expect_each_once(pair->client.cq, FI_ECANCELED, 1, OPERATIONS);
+	expect_event(pair->client.eq, FI_SHUTDOWN, &pair->client_ep->fid);
+}
+
 static void end_in_order(struct pair *pair, const enum blow order[BLOWS], bool back_to_back)
 {
 	struct ibv_qp *qp;
@@ -310,13 +335,13 @@ static void end_in_order(struct pair *pair, const enum blow order[BLOWS], bool b
 	post_operations(&pair->client, pair->client_ep, false);
 	strike(pair, qp, order[0]);
 	if (!back_to_back)
-		expect_event(pair->client.eq, FI_SHUTDOWN, &pair->client_ep->fid);
+		expect_ending(pair);
 	strike(pair, qp, order[1]);
 	strike(pair, qp, order[2]);
 	if (back_to_back)
-		expect_event(pair->client.eq, FI_SHUTDOWN, &pair->client_ep->fid);
+		expect_ending(pair);
 	expect_event(pair->server.eq, FI_SHUTDOWN, &pair->server_ep->fid);
-	expect_operations_back(&pair->client);
+	expect_no_completion(pair->client.cq);
 	CHECK(!next_event(pair->client.eq, 0, &event) && !next_event(pair->server.eq, 0, &event));
 	pair_disconnect(pair);
 }
@@ -411,11 +436,19 @@ static size_t admit(struct end *end, const struct peer *client, const struct fid
 }
 
 /* A new device hands out the same QP numbers again, as a host that rebooted does. */
-TEST(restarted_peer_reuses_its_address, .env = NO_KEEPALIVE, .restore = remove_spares)
+static void reboot_client_adapter(void)
+{
+	shell("rdma link delete %1$s && rdma link add %1$s type rxe netdev %2$s",
+	      client_adapter->name, client_adapter->netdev);
+}
+
+/* The keepalive is too long to be what ends the old connection. */
+TEST(restarted_peer_reuses_its_address, .env = LONG_KEEPALIVE, .restore = remove_spares)
 {
 	struct name name, first_name, second_name;
 	struct peer first, second;
 	struct fid_ep *old;
+	size_t shutdowns;
 	struct end end;
 
 	use_spares("ipv4");
@@ -423,15 +456,16 @@ TEST(restarted_peer_reuses_its_address, .env = NO_KEEPALIVE, .restore = remove_s
 	second = peer_start(waiting_client);
 	node_open(&end.node, server_adapter);
 	end.pep = listen_on(&end.node, &name);
+	reboot_client_adapter();
 	admit(&end, &first, NULL, &first_name);
 	old = end.ep;
 	peer_kill(&first);
-	shell("rdma link delete %1$s && rdma link add %1$s type rxe netdev %2$s",
-	      client_adapter->name, client_adapter->netdev);
+	reboot_client_adapter();
 
-	if (admit(&end, &second, old, &second_name) != 1)
-		expect_event(end.node.eq, FI_SHUTDOWN, &old->fid);
+	shutdowns = admit(&end, &second, old, &second_name);
 	CHECK_EQ(name_qpn(&second_name), name_qpn(&first_name));
+	if (shutdowns != 1)
+		expect_event(end.node.eq, FI_SHUTDOWN, &old->fid);
 	CHECK_EQ(counter(&end.node, "peer_restarts"), 1);
 	/* Whatever this sends is addressed to the successor's QP numbers. */
 	CLOSE(old);

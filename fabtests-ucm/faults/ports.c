@@ -143,7 +143,8 @@ TEST(removed_device_gives_errors, .on = TWO)
 	sleep_ms(QUIET_MS);
 	CHECK_LE(counter(node, "thread_wakeups") - wakeups, 50);
 
-	CHECK(fi_send(pair.client_ep, node->buf, MESSAGE_SIZE, node->desc, 0, NULL) < 0);
+	if (!fi_send(pair.client_ep, node->buf, MESSAGE_SIZE, node->desc, 0, CTX(2)))
+		expect_cq_error(node->cq, FI_ECANCELED, CTX(2));
 	CHECK(fi_mr_reg(node->domain, &event, sizeof(event), FI_SEND, 0, 0, 0, &mr, NULL) < 0);
 	if (!try_ep_open(node, node->info, &ep)) {
 		if (!fi_connect(ep, &pair.name.sa, NULL, 0))

@@ -1,21 +1,25 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /*
- * Each context's async_fd becomes a pipe that carries raised events in the kernel's format, so
- * libibverbs reads them as it would real ones. The device's own events are not heard.
+ * Raised events travel through a pipe, and the device's own are not heard. The kernel wants a
+ * context's real async_fd whenever a queue is made, so the pipe takes its place in ppoll() only.
  */
+#include <dlfcn.h>
 #include <fcntl.h>
+#include <poll.h>
 #include <pthread.h>
-#include <rdma/ib_user_verbs.h>
 #include <stdlib.h>
+#include <string.h>
 #include <sys/queue.h>
 #include <unistd.h>
 
 #include "shim.h"
 
+#define MAX_POLLED 8
+
 struct source {
 	LIST_ENTRY(source) link;
 	const struct ibv_context *context;
-	int write_fd;
+	int read_fd, write_fd;
 };
 
 static struct shim_verbs next;
@@ -42,11 +46,9 @@ static struct ibv_context *events_open_device(struct ibv_device *device)
 	if (!context)
 		return NULL;
 	source = malloc(sizeof(*source));
-	if (!source || pipe2(fds, O_CLOEXEC))
+	if (!source || pipe2(fds, O_CLOEXEC | O_NONBLOCK))
 		shim_die("cannot make a pipe for events");
-	close(context->async_fd);
-	context->async_fd = fds[0];
-	*source = (struct source){ .context = context, .write_fd = fds[1] };
+	*source = (struct source){ .context = context, .read_fd = fds[0], .write_fd = fds[1] };
 	pthread_mutex_lock(&lock);
 	LIST_INSERT_HEAD(&sources, source, link);
 	pthread_mutex_unlock(&lock);
@@ -61,6 +63,7 @@ static int events_close_device(struct ibv_context *context)
 	source = find(context);
 	if (source) {
 		LIST_REMOVE(source, link);
+		close(source->read_fd);
 		if (context != removed)
 			close(source->write_fd);
 		free(source);
@@ -122,6 +125,40 @@ static int events_destroy_qp(struct ibv_qp *qp)
 	return is_gone(context) ? EIO : ret;
 }
 
+static int events_get(struct ibv_context *context, struct ibv_async_event *event)
+{
+	ssize_t len;
+
+	pthread_mutex_lock(&lock);
+	len = read(find(context)->read_fd, event, sizeof(*event));
+	pthread_mutex_unlock(&lock);
+	if (!len)
+		errno = EIO;
+	return len == sizeof(*event) ? 0 : -1;
+}
+
+int ppoll(struct pollfd *fds, nfds_t nfds, const struct timespec *timeout, const sigset_t *ss)
+{
+	const __typeof__(&ppoll) real_ppoll = (__typeof__(&ppoll))dlsym(RTLD_NEXT, "ppoll");
+	struct pollfd polled[MAX_POLLED];
+	const struct source *source;
+	int ret;
+
+	if (!next.open_device || !nfds || nfds > MAX_POLLED)
+		return real_ppoll(fds, nfds, timeout, ss);
+	memcpy(polled, fds, nfds * sizeof(*fds));
+	pthread_mutex_lock(&lock);
+	LIST_FOREACH(source, &sources, link)
+		for (nfds_t i = 0; i < nfds; i++)
+			if (fds[i].fd == source->context->async_fd)
+				polled[i].fd = source->read_fd;
+	pthread_mutex_unlock(&lock);
+	ret = real_ppoll(polled, nfds, timeout, ss);
+	for (nfds_t i = 0; i < nfds; i++)
+		fds[i].revents = polled[i].revents;
+	return ret;
+}
+
 /* Destroying a QP waits until as many events are acknowledged as the kernel sent, which is none. */
 static void events_ack(struct ibv_async_event *event)
 {
@@ -141,23 +178,17 @@ void shim_events_install(void)
 	top->query_port = events_query_port;
 	top->post_send = events_post_send;
 	top->destroy_qp = events_destroy_qp;
+	top->get_async_event = events_get;
 	top->ack_async_event = events_ack;
 }
 
 void shim_events_raise(struct ibv_context *context, const struct ibv_async_event *event)
 {
-	bool of_port = event->event_type >= IBV_EVENT_DEVICE_FATAL &&
-	               event->event_type <= IBV_EVENT_SM_CHANGE;
-	struct ib_uverbs_async_event_desc desc = {
-		.element =
-		        of_port ? (uint64_t)event->element.port_num : (uintptr_t)event->element.qp,
-		.event_type = event->event_type,
-	};
 	const struct source *source;
 
 	pthread_mutex_lock(&lock);
 	source = find(context);
-	if (!source || write(source->write_fd, &desc, sizeof(desc)) != sizeof(desc))
+	if (!source || write(source->write_fd, event, sizeof(*event)) != sizeof(*event))
 		shim_die("cannot raise an event");
 	pthread_mutex_unlock(&lock);
 }

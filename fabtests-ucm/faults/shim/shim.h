@@ -92,7 +92,7 @@ struct shim_qp shim_tap_cm_qp(const char *device);
 /* The RC QP that reached RTS last. */
 struct shim_qp shim_tap_connected_qp(const char *device);
 
-/* events.c: asynchronous events that Soft-RoCE never raises. */
+/* events.c: asynchronous events that Soft-RoCE never raises. Not in the preloaded library. */
 
 void shim_events_install(void);
 void shim_events_raise(struct ibv_context *context, const struct ibv_async_event *event);
