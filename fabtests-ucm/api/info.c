@@ -141,6 +141,20 @@ TEST(hints_are_echoed)
 	fi_freeinfo(info);
 }
 
+TEST(mr_mode_has_only_bits_that_were_offered)
+{
+	struct fi_info *hints = hints_for(FI_EP_MSG, NULL), *info;
+
+	hints->caps = 0;
+	hints->mode |= FI_LOCAL_MR;
+	hints->domain_attr->mr_mode = 0;
+	info = info_for(hints, NULL, NULL, 0);
+
+	CHECK_EQ(info->domain_attr->mr_mode, 0);
+	CHECK_EQ(info->caps & (FI_SEND | FI_REMOTE_READ | FI_REMOTE_WRITE), FI_SEND);
+	fi_freeinfo(info);
+}
+
 TEST(hints_may_lack_attributes)
 {
 	struct fi_info bare = { .caps = FI_MSG, .mode = ~UINT64_C(0) }, *info;

@@ -17,9 +17,10 @@
 #define COMM_CAPS (FI_LOCAL_COMM | FI_REMOTE_COMM)
 #define KIND_CAPS (FI_MSG | FI_RMA | FI_ATOMIC)
 #define MSG_DIRECTIONS (FI_SEND | FI_RECV)
-#define RMA_DIRECTIONS (FI_READ | FI_WRITE | FI_REMOTE_READ | FI_REMOTE_WRITE)
+#define TARGET_CAPS (FI_REMOTE_READ | FI_REMOTE_WRITE)
+#define RMA_DIRECTIONS (FI_READ | FI_WRITE | TARGET_CAPS)
 #define TX_CAPS (KIND_CAPS | FI_SEND | FI_READ | FI_WRITE | FI_FENCE)
-#define RX_CAPS (KIND_CAPS | FI_RECV | FI_REMOTE_READ | FI_REMOTE_WRITE | FI_SOURCE)
+#define RX_CAPS (KIND_CAPS | FI_RECV | TARGET_CAPS | FI_SOURCE)
 
 #define RC_ORDER                                                                                   \
 	(FI_ORDER_RAR | FI_ORDER_RAW | FI_ORDER_RAS | FI_ORDER_WAW | FI_ORDER_WAS | FI_ORDER_SAW | \
@@ -102,6 +103,12 @@ static char *fabric_name(const struct ucm_port *port)
 		memcpy(&prefix, port->state.gids[0].raw, sizeof(prefix));
 	(void)snprintf(name, sizeof(name), "IB-0x%" PRIx64, be64toh(prefix));
 	return strdup(name);
+}
+
+static uint64_t caps_wanted(const struct fi_info *want)
+{
+	return want->caps | (want->tx_attr ? want->tx_attr->caps : 0) |
+	       (want->rx_attr ? want->rx_attr->caps : 0);
 }
 
 /* Primary capabilities are given only if asked for; one with no direction has them all. */
@@ -202,8 +209,7 @@ static const char *mr_mode_narrow(struct fi_info *have, const struct fi_info *wa
 	const int wanted = want && want->domain_attr ? want->domain_attr->mr_mode : 0;
 	const bool legacy = FI_VERSION_LT(version, FI_VERSION(1, 5)) ||
 	                    (wanted & (FI_MR_BASIC | FI_MR_SCALABLE));
-	const int needed =
-	        have->caps & (FI_REMOTE_READ | FI_REMOTE_WRITE) ? MR_MODE & ~FI_MR_LOCAL : 0;
+	const bool can_be_target = ((wanted | FI_MR_LOCAL) & MR_MODE) == MR_MODE;
 
 	if (want && want->domain_attr && (legacy || !(wanted & FI_MR_LOCAL))) {
 		NEED(want->mode & FI_LOCAL_MR, "mr_mode, which must allow FI_MR_LOCAL,");
@@ -213,9 +219,13 @@ static const char *mr_mode_narrow(struct fi_info *have, const struct fi_info *wa
 		NEED(!wanted || wanted == FI_MR_BASIC, "mr_mode");
 		have->domain_attr->mr_mode = FI_MR_BASIC;
 		have->mode |= FI_LOCAL_MR;
-	} else if (wanted) {
-		NEED((wanted & needed) == needed, "mr_mode, which must allow FI_MR_VIRT_ADDR, "
-		                                  "FI_MR_ALLOCATED and FI_MR_PROV_KEY,");
+	} else if (want && want->domain_attr) {
+		/* A caller that named no capabilities gets those that its modes allow. */
+		if (!can_be_target && !caps_wanted(want))
+			have->caps &= ~TARGET_CAPS;
+		NEED(can_be_target || !(have->caps & TARGET_CAPS),
+		     "mr_mode, which must allow FI_MR_VIRT_ADDR, FI_MR_ALLOCATED and "
+		     "FI_MR_PROV_KEY,");
 		have->domain_attr->mr_mode &= wanted;
 	}
 	return NULL;
@@ -248,8 +258,7 @@ static const char *mode_narrow(struct fi_info *have, const struct fi_info *want)
 static const char *hints_narrow(const struct ucm_port *port, struct fi_info *have,
                                 const struct fi_info *want)
 {
-	const uint64_t caps = want->caps | (want->tx_attr ? want->tx_attr->caps : 0) |
-	                      (want->rx_attr ? want->rx_attr->caps : 0);
+	const uint64_t caps = caps_wanted(want);
 	const char *unmet = NULL;
 
 	NEED(!(caps & ~have->caps), "caps");
