@@ -52,12 +52,19 @@ bounded() {
 	timeout -k 10 "$limit" "$@"
 }
 
+# Starting a program is costly under emulation, so the functions that poll start none.
+mkfifo "$scratch/silent"
+pause() {
+	read -rt 0.3 <>"$scratch/silent" || true
+}
+
 # port_bound PORT...: whether a UDP socket, or a listening TCP one, has any of the ports.
 port_bound() {
-	local port hex
-	for port; do
-		printf -v hex %04X "$port"
-		! grep -qE "^ *[0-9]+: \w+:$hex \w+:0000 " /proc/net/{tcp,udp}{,6} || return 0
+	local ports table pattern
+	printf -v ports '|%04X' "$@"
+	pattern=":(${ports#|}) 0+:0000 "
+	for table in /proc/net/{udp,tcp}{,6}; do
+		[[ ! $(<"$table") =~ $pattern ]] || return 0
 	done
 	return 1
 }
@@ -74,12 +81,12 @@ run_pair() {
 	timeout -k 10 "$limit" "${serve[@]}" >"$scratch/server" 2>&1 &
 	pid=$!
 	while kill -0 $pid 2>/dev/null && ! "$ready"; do
-		sleep 0.2
+		pause
 	done
 	bounded "$@" || client_status=$?
 	if ((client_status)); then
 		for ((i = 0; i < 10; i++)); do
-			! kill -0 $pid 2>/dev/null || sleep 0.2
+			! kill -0 $pid 2>/dev/null || pause
 		done
 		kill $pid 2>/dev/null || true
 	fi
