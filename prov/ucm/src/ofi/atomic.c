@@ -93,7 +93,7 @@ static void target_fill(const struct operation *operation, const struct fi_msg_a
 	}
 	wr->wr.atomic.remote_addr = msg->rma_iov->addr;
 	wr->wr.atomic.rkey = (uint32_t)msg->rma_iov->key;
-	if (operation->op == FI_CSWAP) {
+	if (operands->compare) {
 		memcpy(&wr->wr.atomic.compare_add, operands->compare->addr, sizeof(uint64_t));
 		memcpy(&wr->wr.atomic.swap, msg->msg_iov->addr, sizeof(uint64_t));
 	} else {

@@ -25,7 +25,7 @@ struct ucm_connection {
 
 	struct ucm_event *_Atomic path_done; /* set aside by a proposal of this side */
 	atomic_bool ended;
-	TAILQ_ENTRY(ucm_connection) handshake;
+	TAILQ_ENTRY(ucm_connection) entry; /* on a list of its owner's */
 };
 
 /* Returns NULL without memory. Takes no lock, so a listener's callback may call both of these. */

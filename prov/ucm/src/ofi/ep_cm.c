@@ -48,7 +48,7 @@ static void handshakes_reap(struct ucm_ep *ep, bool all)
 	struct ucm_connection *conn;
 
 	while ((conn = TAILQ_FIRST(&ep->handshakes)) && (all || conn->ended)) {
-		TAILQ_REMOVE(&ep->handshakes, conn, handshake);
+		TAILQ_REMOVE(&ep->handshakes, conn, entry);
 		ucm_connection_discard(conn);
 	}
 }
@@ -107,7 +107,7 @@ static int dgram_connect(struct ucm_ep *ep, struct ucm_connection *conn,
 	const int err = ucm_link_connect(&conn->link, dial, NULL, offer);
 
 	if (!err)
-		TAILQ_INSERT_TAIL(&ep->handshakes, conn, handshake);
+		TAILQ_INSERT_TAIL(&ep->handshakes, conn, entry);
 	return err;
 }
 
@@ -183,7 +183,7 @@ static int accept_locked(struct ucm_ep *ep, const void *data, size_t len)
 		return err;
 	ucm_handle_settle(conn, true);
 	if (ep->datagram) {
-		TAILQ_INSERT_TAIL(&ep->handshakes, conn, handshake);
+		TAILQ_INSERT_TAIL(&ep->handshakes, conn, entry);
 		ep->conn = NULL;
 	}
 	return 0;

@@ -71,6 +71,7 @@ static void handle_free(struct ucm_handle *handle)
 	handle_unlist(handle);
 	if (handle->conn)
 		handle->conn->handle = NULL;
+	/* NOLINTNEXTLINE(clang-analyzer-core.NullDereference): the table holds this handle. */
 	HASH_DEL(table, handle);
 	free(handle);
 }
@@ -87,24 +88,26 @@ int ucm_handles_open(struct ucm_handle_set *set, struct fid *pep)
 
 void ucm_handles_close(struct ucm_handle_set *set)
 {
+	TAILQ_HEAD(, ucm_connection) unclaimed = TAILQ_HEAD_INITIALIZER(unclaimed);
+
 	pthread_mutex_lock(&lock);
 	handle_free(set->own);
-	while (set->open_count) {
-		struct ucm_handle *handle = TAILQ_FIRST(&set->open);
-		struct ucm_connection *conn = handle->conn;
-
-		if (handle->claimed) {
-			handle_unlist(handle);
+	TAILQ_CONCAT(&set->open, &set->spent, link);
+	for (struct ucm_handle *handle = TAILQ_FIRST(&set->open), *next; handle; handle = next) {
+		next = TAILQ_NEXT(handle, link);
+		handle->set = NULL;
+		if (handle->conn && handle->claimed)
 			continue;
-		}
+		if (handle->conn)
+			TAILQ_INSERT_TAIL(&unclaimed, handle->conn, entry);
 		handle_free(handle);
-		pthread_mutex_unlock(&lock);
-		ucm_connection_discard(conn);
-		pthread_mutex_lock(&lock);
 	}
-	while (set->spent_count)
-		handle_free(TAILQ_FIRST(&set->spent));
 	pthread_mutex_unlock(&lock);
+
+	for (struct ucm_connection *conn = TAILQ_FIRST(&unclaimed), *next; conn; conn = next) {
+		next = TAILQ_NEXT(conn, entry);
+		ucm_connection_discard(conn);
+	}
 }
 
 static int handle_close(struct fid *fid)

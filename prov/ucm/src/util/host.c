@@ -49,9 +49,10 @@ static int look_up(const char *node, const char *service, const struct addrinfo 
 
 	if (err)
 		return err;
-	for (chosen = list; chosen && chosen->ai_family != AF_INET; chosen = chosen->ai_next)
+	for (chosen = list; chosen->ai_next && chosen->ai_family != AF_INET;
+	     chosen = chosen->ai_next)
 		continue;
-	if (!chosen)
+	if (chosen->ai_family != AF_INET)
 		chosen = list;
 	err = ucm_addr_decode(chosen->ai_addr, chosen->ai_addrlen, addr) ? EAI_FAMILY : 0;
 	freeaddrinfo(list);

@@ -381,7 +381,8 @@ static struct ucm_bin *bin_using(const struct ucm_pool *pool, const void *resour
 
 void ucm_pool_evict(struct ucm_pool *pool, const void *resource)
 {
-	struct ucm_bin *bin;
+	TAILQ_HEAD(, ucm_bin) emptied = TAILQ_HEAD_INITIALIZER(emptied);
+	struct ucm_bin *bin, *next;
 
 	pthread_mutex_lock(&pool->lock);
 	while ((bin = bin_using(pool, resource))) {
@@ -393,10 +394,14 @@ void ucm_pool_evict(struct ucm_pool *pool, const void *resource)
 			pthread_cond_wait(&pool->not_busy, &pool->lock);
 		} else {
 			TAILQ_REMOVE(&pool->bins, bin, link);
-			free(bin);
+			TAILQ_INSERT_TAIL(&emptied, bin, link);
 		}
 	}
 	pool_unlock(pool);
+	for (bin = TAILQ_FIRST(&emptied); bin; bin = next) {
+		next = TAILQ_NEXT(bin, link);
+		free(bin);
+	}
 }
 
 uint64_t ucm_pool_next_timer(const struct ucm_pool *pool)

@@ -202,7 +202,8 @@ static int inline_probe(struct ibv_context *context, uint32_t *max_inline)
 }
 
 /* Completes a port that has its device's fields. @err is what went wrong with the device. */
-static void port_describe(struct ibv_context *context, int err, struct ucm_port *port)
+static void port_describe(const struct ibv_device *device, struct ibv_context *context, int err,
+                          struct ucm_port *port)
 {
 	if (port->number == 1)
 		(void)snprintf(port->name, sizeof(port->name), "%s", port->device);
@@ -214,7 +215,7 @@ static void port_describe(struct ibv_context *context, int err, struct ucm_port 
 		              ucm_settings()->device);
 		return;
 	}
-	if (!err && context->device->transport_type != IBV_TRANSPORT_IB) {
+	if (device->transport_type != IBV_TRANSPORT_IB) {
 		state_problem(&port->state, "it is neither InfiniBand nor RoCE, so has no UD QPs");
 		return;
 	}
@@ -246,7 +247,7 @@ static int device_scan(struct ibv_device *device, struct ucm_port **ports, size_
 		*port = (struct ucm_port){ .number = (uint8_t)(i + 1), .attr = attr };
 		(void)snprintf(port->device, sizeof(port->device), "%s",
 		               ibv_get_device_name(device));
-		port_describe(context, err, port);
+		port_describe(device, context, err, port);
 	}
 	if (context)
 		ibv_close_device(context);
