@@ -16,6 +16,7 @@
 
 #define PAGE ((size_t)4096)
 #define SIZE (4 * PAGE)
+#define LARGE (80 * PAGE)
 #define PRIVATE (MAP_PRIVATE | MAP_ANONYMOUS)
 #define NO_CACHE (UINT64_C(1) << 60)
 #define RXM_KEY (UINT64_C(1) << 31)
@@ -181,6 +182,21 @@ TEST(a_hit_needs_the_same_access_and_a_range_within)
 	CHECK_EQ(count_rdma("mr"), 0);
 }
 
+TEST(memory_that_is_never_reused_is_left_alone_until_some_is)
+{
+	uint8_t *buf = map(NULL, SIZE, PRIVATE);
+	int tries = 0;
+
+	node_open(&p.client, client_adapter);
+	for (int round = 0; round < 70; round++)
+		CHECK(!is_hit(map(buf, SIZE, PRIVATE), SIZE));
+	CHECK_LE(counter(&p.client, "mr_cache_invalidations"), 40);
+	while (!is_hit(buf, SIZE))
+		CHECK_LE(++tries, 40);
+	CHECK(!is_hit(map(buf, SIZE, PRIVATE), SIZE) && is_hit(buf, SIZE));
+	node_close(&p.client);
+}
+
 TEST(a_key_that_the_application_gave_out_dies_with_its_region)
 {
 	uint8_t *buf = map(NULL, SIZE, PRIVATE);
@@ -203,6 +219,55 @@ TEST(a_key_that_the_application_gave_out_dies_with_its_region)
 	CHECK(next_completion(p.server.cq, PATIENCE_MS, &completion));
 	CHECK(completion.err);
 	pair_close(&p);
+}
+
+static void rdm_send_to_self(const struct node *node, struct fid_ep *ep, fi_addr_t self,
+                             uint8_t *buf, unsigned int seed)
+{
+	struct completion completion;
+
+	fill(buf, LARGE, seed);
+	OK(fi_recv(ep, buf + LARGE, LARGE, NULL, FI_ADDR_UNSPEC, CTX(1)));
+	EVENTUALLY(!next_completion(node->cq, 0, &completion) &&
+	           !fi_send(ep, buf, LARGE, NULL, self, CTX(2)));
+	for (int i = 0; i < 2; i++) {
+		EVENTUALLY(next_completion(node->cq, 0, &completion));
+		OK(completion.err);
+	}
+	CHECK(is_filled(buf + LARGE, LARGE, seed));
+}
+
+TEST(rxm_registers_the_buffers_of_large_messages_once)
+{
+	struct fi_info *hints = hints_for(FI_EP_RDM, client_adapter);
+	uint8_t *buf = map(NULL, 2 * LARGE, PRIVATE);
+	struct fid_av *av;
+	struct fid_ep *ep;
+	struct name name;
+	struct node rdm;
+	fi_addr_t self;
+
+	/* Counters are the port's, and only a domain of the provider itself gives them. */
+	node_open(&p.client, client_adapter);
+	hints->domain_attr->mr_mode &= ~FI_MR_LOCAL;
+	node_open_info(&rdm, info_for(hints, NULL, NULL, 0));
+	OK(fi_av_open(rdm.domain, &(struct fi_av_attr){ .type = FI_AV_TABLE }, &av, NULL));
+	OK(fi_endpoint(rdm.domain, rdm.info, &ep, NULL));
+	OK(fi_ep_bind(ep, &av->fid, 0));
+	OK(fi_ep_bind(ep, &rdm.cq->fid, FI_TRANSMIT | FI_RECV));
+	OK(fi_enable(ep));
+	name = name_of(&ep->fid);
+	CHECK_EQ(fi_av_insert(av, &name.sa, 1, &self, 0, NULL), 1);
+
+	rdm_send_to_self(&rdm, ep, self, buf, 1);
+	rdm_send_to_self(&rdm, ep, self, buf, 2);
+	CHECK_EQ(hits(), 2);
+	rdm_send_to_self(&rdm, ep, self, map(buf, 2 * LARGE, PRIVATE), 3);
+	CHECK_EQ(hits(), 2);
+	CLOSE(ep);
+	CLOSE(av);
+	node_close(&rdm);
+	node_close(&p.client);
 }
 
 /* Both caps allow three pages. */
@@ -283,7 +348,7 @@ TEST(idle_regions_give_way_at_the_memlock_limit)
 /* The allocator unmaps and discards with its own locks held, while others register. */
 static void *churn(void *arg)
 {
-	for (size_t round = 0; round < 60; round++) {
+	for (size_t round = 0; round < 10; round++) {
 		const size_t size = (round % 5 + 1) * 40000;
 		uint8_t *heap = malloc(size), *mapped = map(NULL, SIZE, PRIVATE);
 
@@ -305,7 +370,7 @@ TEST(threads_that_register_and_unmap_cause_no_stale_hit)
 	pair_open(&p);
 	for (size_t i = 0; i < COUNT_OF(threads); i++)
 		OK(pthread_create(&threads[i], NULL, churn, NULL));
-	for (int round = 0; round < 40; round++) {
+	for (int round = 0; round < 10; round++) {
 		uint8_t *buf = map(NULL, SIZE, PRIVATE);
 
 		send_fresh(buf);

@@ -6,6 +6,7 @@
 #include "util/log.h"
 
 #define REFUSALS 32
+#define PATIENCE 32
 
 static void pass_on(void *arg, struct ucm_range range)
 {
@@ -56,6 +57,9 @@ bool ucm_mem_watch_add(struct ucm_mem_watch *watch, struct ucm_range range)
 			return false;
 		}
 	}
+	/* Reading the map costs more than registering, and is wasted if no buffer is used twice. */
+	if (++watch->fruitless > PATIENCE && watch->fruitless % PATIENCE)
+		return false;
 	area = &watch->areas[watch->next_area++ % UCM_WATCH_AREAS];
 	area->refusals_left = watch_mappings(watch, range, &area->range) ? 0 : REFUSALS;
 	return !area->refusals_left;

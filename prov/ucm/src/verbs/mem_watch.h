@@ -23,6 +23,8 @@ struct ucm_mem_watch {
 	bool unavailable;
 	struct ucm_mem_watch_area areas[UCM_WATCH_AREAS];
 	size_t next_area;
+	size_t fruitless; /* unknown ranges met since the owner last gained from a watch; it zeroes
+	                     this */
 };
 
 /* Reports changes, starting the monitor if need be. After false, trust and add nothing for now. */

@@ -260,6 +260,8 @@ static struct ucm_registration *take_cached(struct ucm_mr_cache *cache, const st
 		else if (!found->users++)
 			idle_remove(cache, found);
 	}
+	if (found)
+		cache->watch.fruitless = 0;
 	unlock_and_reap(cache);
 	return found;
 }

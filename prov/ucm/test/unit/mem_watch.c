@@ -192,6 +192,7 @@ Test(mem_watch, an_address_taken_over_before_munmap_returns_is_not_trusted)
 	for (int round = 0; round < 300; round++) {
 		pthread_t thread;
 
+		watch.fruitless = 0;
 		cr_assert(add(memory, SIZE));
 		cr_assert_eq(pthread_create(&thread, NULL, unmap, memory), 0);
 		while (mmap(memory, SIZE, PROT_READ | PROT_WRITE, PRIVATE | MAP_FIXED_NOREPLACE, -1,
