@@ -59,7 +59,7 @@ static int connect_once(struct session *session, uint64_t *time)
 	} while (err == -FI_EAGAIN);
 	*time = ucm_now() - start;
 	if (!err && event.type != FI_CONNECTED)
-		err = session_fail(session, "fi_connect", -FI_ECONNABORTED);
+		err = session_check(session, "fi_connect", -FI_ECONNABORTED);
 	fi_close(&ep->fid);
 	return err;
 }

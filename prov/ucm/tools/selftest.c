@@ -37,7 +37,7 @@ static int connect_to_self(struct session *session, struct trial *trial, uint64_
 		if (err == -FI_EAGAIN && ucm_now() - start < PATIENCE)
 			err = 0;
 		else if (err == -FI_EAGAIN)
-			err = session_fail(session, "fi_connect", -FI_ETIMEDOUT);
+			err = session_check(session, "fi_connect", -FI_ETIMEDOUT);
 		else if (!err && event.type == FI_CONNREQ && !trial->server)
 			err = session_accept(session, &event, &trial->server);
 		else if (!err && event.type == FI_CONNECTED)
@@ -66,7 +66,7 @@ static int send_message(struct session *session, struct trial *trial)
 	                    FI_SEND | FI_RECV, 0, 0, 0, &trial->mr, NULL);
 
 	if (err)
-		return session_fail(session, "fi_mr_reg", err);
+		return session_check(session, "fi_mr_reg", err);
 	err = (int)fi_recv(trial->server, trial->buffers[1], sizeof(MESSAGE), fi_mr_desc(trial->mr),
 	                   0, NULL);
 	if (!err)
@@ -76,7 +76,7 @@ static int send_message(struct session *session, struct trial *trial)
 		err = await_completion(session);
 	if (!err && memcmp(trial->buffers[1], MESSAGE, sizeof(MESSAGE)) != 0)
 		err = -FI_EIO;
-	return err ? session_fail(session, "sending a message", err) : 0;
+	return err ? session_check(session, "sending a message", err) : 0;
 }
 
 int selftest(struct session *session, uint64_t *time)

@@ -41,22 +41,19 @@ void session_init(void)
 		(void)fi_import_log(SESSION_API, 0, &logging);
 }
 
-int session_fail(struct session *session, const char *call, int err)
+/* Forgets the last warning either way: after a call that worked, it explains no later failure. */
+int session_check(struct session *session, const char *call, int err)
 {
 	pthread_mutex_lock(&warning_lock);
-	(void)snprintf(session->failure, sizeof(session->failure), "%s: %s", call,
-	               last_warning[0] ? last_warning : fi_strerror(-err));
+	if (err)
+		(void)snprintf(session->failure, sizeof(session->failure), "%s: %s", call,
+		               last_warning[0] ? last_warning : fi_strerror(-err));
 	last_warning[0] = '\0';
 	pthread_mutex_unlock(&warning_lock);
 	return err;
 }
 
-static int check(struct session *session, const char *call, int err)
-{
-	return err ? session_fail(session, call, err) : 0;
-}
-
-#define CALL(session, function, ...) check(session, #function, function(__VA_ARGS__))
+#define CALL(session, function, ...) session_check(session, #function, function(__VA_ARGS__))
 
 static int find_info(struct session *session, const char *domain, const char *node,
                      const char *service, uint64_t flags, struct fi_info **info)
@@ -65,7 +62,7 @@ static int find_info(struct session *session, const char *domain, const char *no
 	int err = -FI_ENOMEM;
 
 	if (!hints)
-		return session_fail(session, "fi_allocinfo", err);
+		return session_check(session, "fi_allocinfo", err);
 	hints->caps = FI_MSG;
 	hints->mode = FI_RX_CQ_DATA;
 	hints->ep_attr->type = FI_EP_MSG;
@@ -76,7 +73,7 @@ static int find_info(struct session *session, const char *domain, const char *no
 	if (hints->fabric_attr->prov_name && (!domain || hints->domain_attr->name))
 		err = fi_getinfo(SESSION_API, node, service, flags, hints, info);
 	fi_freeinfo(hints);
-	return check(session, "fi_getinfo", err);
+	return session_check(session, "fi_getinfo", err);
 }
 
 int session_open(struct session *session, const char *domain, const char *node, const char *service,
@@ -147,7 +144,7 @@ int session_listen(struct session *session, bool native, struct ucm_addr *name)
 		err = CALL(session, fi_listen, *pep);
 	if (!err)
 		err = CALL(session, fi_getname, &(*pep)->fid, &raw, &len);
-	return err ? err : check(session, "fi_getname", ucm_addr_decode(&raw, len, name));
+	return err ? err : session_check(session, "fi_getname", ucm_addr_decode(&raw, len, name));
 }
 
 static int prepare(struct session *session, struct fi_info *info, struct fid_ep **ep)
@@ -209,7 +206,7 @@ int session_wait(struct session *session, struct session_event *event)
 	if (got == -FI_EAGAIN || got == -FI_ETIMEDOUT || got == -FI_EINTR)
 		return -FI_EAGAIN;
 	if (got != -FI_EAVAIL || fi_eq_readerr(session->eq, &error, 0) < 0)
-		return session_fail(session, "fi_eq_sread", (int)got);
+		return session_check(session, "fi_eq_sread", (int)got);
 
 	event->fid = error.fid;
 	(void)snprintf(

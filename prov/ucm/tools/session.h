@@ -37,8 +37,8 @@ struct session_event {
  * failures to quote, unless FI_LOG_LEVEL has them printed.
  */
 void session_init(void);
-/* Notes that @call gave @err, and returns that. */
-int session_fail(struct session *session, const char *call, int err);
+/* Notes the failure if @call gave an error. Returns @err. */
+int session_check(struct session *session, const char *call, int err);
 
 /* As for fi_getinfo(); each text may be NULL. Close the session even if this fails. */
 int session_open(struct session *session, const char *domain, const char *node, const char *service,

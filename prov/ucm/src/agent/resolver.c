@@ -131,9 +131,8 @@ static int channel_open(struct ucm_resolver *resolver, struct channel *channel, 
 static struct ucm_service *service_find(const struct ucm_resolver *resolver,
                                         const struct ucm_addr *plain)
 {
-	struct ucm_service *service;
-
-	LIST_FOREACH(service, &resolver->services, link) {
+	for (struct ucm_service *service = LIST_FIRST(&resolver->services); service;
+	     service = LIST_NEXT(service, link)) {
 		if (!memcmp(&service->plain, plain, sizeof(*plain)))
 			return service;
 		if (service->plain.port == plain->port && ucm_addr_is_any(&service->plain) &&
