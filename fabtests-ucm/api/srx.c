@@ -139,3 +139,20 @@ TEST(misuse_is_refused)
 	CHECK_GE(posted, DEPTH);
 	shared_close(&s);
 }
+
+TEST(null_buffer_takes_only_an_empty_message)
+{
+	struct shared s;
+	const struct node *server = &s.pair.server;
+	struct fi_cq_data_entry entry;
+
+	shared_open(&s);
+	OK(fi_recv(s.srx, NULL, 256, NULL, 0, CTX(0)));
+	OK(fi_inject(s.clients[0], NULL, 0, 0));
+	expect_each_once(server->cq, 0, 0, 1);
+	OK(fi_recv(s.srx, NULL, 256, NULL, 0, CTX(1)));
+	OK(fi_inject(s.clients[0], "message", 8, 0));
+	/* Adapters differ in the error that they give. */
+	CHECK_EQ(fi_cq_sread(server->cq, &entry, 1, NULL, PATIENCE_MS), -FI_EAVAIL);
+	shared_close(&s);
+}

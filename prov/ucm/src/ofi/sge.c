@@ -36,8 +36,12 @@ int ucm_sges_fill(const struct ucm_buffers *buffers, size_t limit, size_t skip,
 int ucm_sges_fill_keyed(const struct ucm_buffers *buffers, size_t limit, size_t skip,
                         struct ibv_sge *sges, struct ucm_sges *result)
 {
-	const int err = ucm_sges_fill(buffers, limit, skip, sges, result);
+	struct ucm_buffers given = *buffers;
+	int err;
 
+	if (given.count == 1 && given.iov && !given.iov->iov_base)
+		given.count = 0;
+	err = ucm_sges_fill(&given, limit, skip, sges, result);
 	if (!err && !result->keyed)
 		return ucm_fail(-FI_EINVAL, "a buffer has no descriptor (FI_MR_LOCAL)");
 	return err;

@@ -26,7 +26,10 @@ struct ucm_sges {
  */
 int ucm_sges_fill(const struct ucm_buffers *buffers, size_t limit, size_t skip,
                   struct ibv_sge *sges, struct ucm_sges *result);
-/* The same, for buffers that the adapter writes to and that therefore must be registered. */
+/*
+ * The same, for receives, whose buffers must be registered. A lone NULL buffer has no room,
+ * whatever its length: programs written for verbs post such receives for empty messages.
+ */
 int ucm_sges_fill_keyed(const struct ucm_buffers *buffers, size_t limit, size_t skip,
                         struct ibv_sge *sges, struct ucm_sges *result);
 
