@@ -73,6 +73,29 @@ TEST(both_sides_learn_the_data_address, .on = BOTH)
 	service_close(&server);
 }
 
+TEST(a_handshake_by_host_and_port, .on = TWO)
+{
+	struct fi_ucm_dgram_peer peer;
+	struct service server;
+	struct station client;
+	struct event event;
+
+	station_open(&server.station, server_adapter);
+	server.name = ip_name(server_adapter->ip, 4711);
+	server.pep = pep_create(&server.station.node);
+	OK(fi_setname(&server.pep->fid, &server.name, server.name.len));
+	OK(fi_listen(server.pep));
+	station_open(&client, client_adapter);
+	OK(fi_connect(client.ep, &server.name, NULL, 0));
+	serve(&server, "");
+	event = expect_event(client.node.eq, FI_CONNECTED, &client.ep->fid);
+	peer = peer_in(&event, "");
+	CHECK(same_name(&server.name, &peer.name));
+	deliver(&client, av_add(client.av, &peer.data_addr), &server.station);
+	station_close(&client);
+	service_close(&server);
+}
+
 TEST(a_request_can_make_an_endpoint)
 {
 	struct fi_ucm_dgram_peer peer;

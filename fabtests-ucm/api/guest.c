@@ -122,6 +122,28 @@ TEST(a_child_that_exits_leaves_the_connections_alone, .on = BOTH)
 	pair_close(&p);
 }
 
+TEST(a_child_can_open_objects_of_its_own)
+{
+	struct node own;
+	struct pair p;
+	int status;
+	pid_t pid;
+
+	pair_listen(&p);
+	pid = fork();
+	CHECK(pid >= 0);
+	if (!pid) {
+		node_open(&own, client_adapter);
+		connect_to(&own, &p.name);
+		expect_event(own.eq, FI_CONNECTED, NULL);
+		_exit(EXIT_SUCCESS);
+	}
+	p.server_ep = accept_next(&p.server);
+	CHECK_EQ(waitpid(pid, &status, 0), pid);
+	OK(status);
+	pair_close(&p);
+}
+
 TEST(native_names_open_no_socket, .on = BOTH)
 {
 	const size_t sockets = count_fds("socket:");

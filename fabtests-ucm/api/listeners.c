@@ -118,6 +118,27 @@ TEST(the_most_specific_filter_wins, .on = TWO)
 	pair_close(&p);
 }
 
+TEST(a_filter_for_a_lid_matches_nothing_on_roce)
+{
+	struct fi_ucm_remote_filter filter = { .lid = 0xc000 };
+	size_t len = sizeof(filter);
+	struct fid_pep *pep;
+	struct pair p;
+
+	pair_listen(&p);
+	pep = pep_create(&p.server);
+	CHECK_EQ(SET(pep, FI_OPT_UCM_REMOTE_FILTER, &filter, len), -FI_EINVAL);
+	OK(GET(pep, FI_OPT_UCM_REMOTE_FILTER, &filter, &len));
+	CHECK_EQ(filter.lid, 0);
+	filter.lid = 5;
+	OK(SET(pep, FI_OPT_UCM_REMOTE_FILTER, &filter, len));
+	OK(fi_setname(&pep->fid, &p.name, p.name.len));
+	OK(fi_listen(pep));
+	check_route(&p, &p.client, "", p.pep);
+	CLOSE(pep);
+	pair_close(&p);
+}
+
 TEST(an_identical_binding_is_in_use)
 {
 	struct fid_pep *first, *second;

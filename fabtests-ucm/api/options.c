@@ -85,6 +85,33 @@ TEST(peer_connect_seconds_apart, .on = TWO)
 	pair_close(&p);
 }
 
+TEST(peer_connect_with_ipv4_names, .on = TWO)
+{
+	struct pair p = { 0 };
+
+	node_open_info(&p.client,
+	               info_for(hints_for(FI_EP_MSG, NULL), client_adapter->ip, NULL, FI_SOURCE));
+	node_open_info(&p.server,
+	               info_for(hints_for(FI_EP_MSG, NULL), server_adapter->ip, NULL, FI_SOURCE));
+	connect_peers(&p, true, 0);
+	pair_disconnect(&p);
+	connect_peers(&p, false, QUIET_MS);
+	pair_close(&p);
+}
+
+TEST(a_plain_connect_cannot_take_a_peer_endpoint)
+{
+	struct name name;
+	struct pair p;
+
+	pair_listen(&p);
+	p.server_ep = peer_ep(&p.server);
+	name = name_of(&p.server_ep->fid);
+	expect_connect_error(&p.client, &name, FI_ECONNREFUSED);
+	expect_no_event(p.server.eq);
+	pair_close(&p);
+}
+
 TEST(peer_connect_to_a_peer_that_closes_instead, .on = BOTH)
 {
 	struct pair p;

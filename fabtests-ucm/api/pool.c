@@ -55,6 +55,21 @@ TEST(the_pool_keeps_to_its_cap, .on = TWO, .env = "FI_UCM_QP_POOL=3")
 	pair_close(&p);
 }
 
+TEST(a_chosen_cap_is_filled_ahead_of_demand, .on = TWO, .env = "FI_UCM_QP_POOL=10")
+{
+	struct fid_ep *eps[10];
+	struct pair p;
+
+	pair_open(&p);
+	EVENTUALLY(qps_held(&p.client) == 1 + COUNT_OF(eps));
+	for (size_t i = 0; i < COUNT_OF(eps); i++)
+		eps[i] = ep_open(&p.client, NULL);
+	CHECK_EQ(counter(&p.client, "pool_hits"), COUNT_OF(eps));
+	for (size_t i = 0; i < COUNT_OF(eps); i++)
+		CLOSE(eps[i]);
+	pair_close(&p);
+}
+
 TEST(the_pool_can_be_turned_off, .on = TWO, .env = "FI_UCM_QP_POOL=0")
 {
 	struct pair p;

@@ -1,6 +1,7 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /* Reliable datagrams through libfabric's rxm and rxd layers, which one thread must keep turning. */
-#include <rdma/fi_rma.h>
+#include <pthread.h>
+
 #include <rdma/fi_tagged.h>
 
 #include "../common/dgram.h"
@@ -142,6 +143,28 @@ TEST(rxm_sends_to_itself)
 	EVENTUALLY(turn_both(&d, 0, 0) && try_inject(&d, 0, 7));
 	finish(&d, 1, 0);
 	CHECK_MEM(s->node.buf, &(uint64_t){ 7 }, 8);
+	duo_close(&d);
+}
+
+static void *sleep_until_received(void *cq)
+{
+	expect_completion(cq, CTX(1));
+	return NULL;
+}
+
+/* The receiver sleeps in rxm from before the request arrives, on the descriptors of EQ and CQ. */
+TEST(rxm_accepts_and_receives_while_it_sleeps, .on = TWO)
+{
+	struct duo d;
+	const struct station *receiver = &d.side[1];
+	pthread_t sleeper;
+
+	duo_open(&d, RXM, FI_FORMAT_UNSPEC);
+	OK(fi_recv(receiver->ep, receiver->node.buf, 8, receiver->node.desc, d.other[1], CTX(1)));
+	OK(pthread_create(&sleeper, NULL, sleep_until_received, receiver->node.cq));
+	sleep_ms(QUIET_MS);
+	EVENTUALLY((turn(&d, 0), try_inject(&d, 0, 7)));
+	OK(pthread_join(sleeper, NULL));
 	duo_close(&d);
 }
 

@@ -35,6 +35,17 @@ TEST(a_thousand_connections_at_once, .on = BOTH, .deadline = 300)
 	pair_close(&p);
 }
 
+TEST(a_storm_through_the_smallest_cm_qp, .on = TWO, .env = "FI_UCM_QP_SIZE=16")
+{
+	struct crowd crowd;
+	struct pair p;
+
+	pair_listen(&p);
+	crowd_connect(&crowd, &p, 100, 4);
+	crowd_close(&crowd);
+	pair_close(&p);
+}
+
 /* The sizes are rxm's. More completions wait than any one CQ of the adapter holds. */
 TEST(a_cq_larger_than_the_adapters, .deadline = 300)
 {

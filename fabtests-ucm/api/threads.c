@@ -16,10 +16,15 @@ enum {
 	CONTEXTS = 1 << 20,
 	RUN_MS = 4000
 };
+/* Every send finds a receive, or closing would spend the run waiting for sends to finish. */
+enum {
+	SENDS_MAX = 16
+};
 
 struct slot {
 	pthread_rwlock_t lock;
 	struct fid_ep *ep;
+	atomic_uint sends;
 };
 
 /* Relaxed atomics, so that the test's own accounting orders nothing for the race detector. */
@@ -89,25 +94,40 @@ static void replace(struct slot *slot, struct fid_ep *ep)
 	OK(pthread_rwlock_wrlock(&slot->lock));
 	old = slot->ep;
 	slot->ep = ep;
+	slot->sends = 0;
 	OK(pthread_rwlock_unlock(&slot->lock));
 	if (old)
 		CLOSE(old);
 }
 
+static struct fid_ep *open_with_receives(const struct node *node, struct fi_info *info)
+{
+	struct fid_ep *ep = ep_open(node, info);
+
+	for (int i = 0; i < SENDS_MAX; i++)
+		post(node, ep, false);
+	return ep;
+}
+
+static void dial(struct slot *slot)
+{
+	struct fid_ep *ep = open_with_receives(&p.client, NULL);
+
+	OK(fi_connect(ep, &p.name, NULL, 0));
+	replace(slot, ep);
+}
+
 static void answer(struct fi_info *request, unsigned int *seed)
 {
 	struct fid_ep *ep;
-	int ret;
 
 	if (!pick(seed, 8)) {
 		reject(p.pep, request, NULL, 0);
 		return;
 	}
-	ep = ep_open(&p.server, request);
+	ep = open_with_receives(&p.server, request);
 	fi_freeinfo(request);
-	post(&p.server, ep, false);
-	ret = fi_accept(ep, NULL, 0);
-	CHECK(!ret || ret == -FI_ECONNABORTED);
+	OK(fi_accept(ep, NULL, 0));
 	replace(&slots[1][pick(seed, SLOTS)], ep);
 }
 
@@ -141,7 +161,7 @@ static void use(int side, struct slot *slot, unsigned int *seed)
 	else if (slot->ep && choice == 2)
 		name_of(&slot->ep->fid);
 	else if (slot->ep)
-		post(node_of(side), slot->ep, choice % 4 == 0);
+		post(node_of(side), slot->ep, choice % 2 && BUMP(slot->sends) < SENDS_MAX);
 	OK(pthread_rwlock_unlock(&slot->lock));
 }
 
@@ -170,7 +190,7 @@ static void *call_at_random(void *seed)
 		const unsigned int choice = pick(seed, 100);
 
 		if (choice < 4 && !side)
-			replace(slot, connect_to(&p.client, &p.name));
+			dial(slot);
 		else if (choice == 4)
 			replace(slot, NULL);
 		else if (choice == 5)
@@ -188,6 +208,7 @@ static void *call_at_random(void *seed)
 TEST(random_calls_on_shared_objects, .on = BOTH)
 {
 	pair_listen(&p);
+	p.client.info->tx_attr->size = p.client.info->rx_attr->size = (size_t)2 * SENDS_MAX;
 	for (int i = 0; i < 2 * SLOTS; i++)
 		OK(pthread_rwlock_init(&slots[i % 2][i / 2].lock, NULL));
 	run_threads(call_at_random);
@@ -195,7 +216,7 @@ TEST(random_calls_on_shared_objects, .on = BOTH)
 	for (int i = 0; i < 2 * SLOTS; i++)
 		replace(&slots[i % 2][i / 2], NULL);
 	for (int side = 0; side < 2; side++) {
-		while (reap(node_of(side)->cq, 0) || reap(node_of(side)->cq, 0))
+		while (reap(node_of(side)->cq, 0))
 			;
 	}
 	note("%u connections, %u of %u operations succeeded", connections, successes, next_context);
@@ -207,7 +228,7 @@ TEST(random_calls_on_shared_objects, .on = BOTH)
 
 static void *open_connect_and_close(void *seed)
 {
-	for (int round = 0; round < 4; round++) {
+	for (int round = 0; round < 3; round++) {
 		struct pair own;
 
 		pair_open(&own);

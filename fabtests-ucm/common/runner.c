@@ -224,6 +224,7 @@ static void start_libfabric(void)
 /* For a new program image, and for a debugger. */
 static _Noreturn void run_in_process(char *const *name)
 {
+	CHECK(*name);
 	plan(name);
 	for (size_t i = 0; i < run_count; i++) {
 		if (strcmp(runs[i].name, *name) == 0)
