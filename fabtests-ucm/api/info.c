@@ -71,6 +71,19 @@ TEST(the_nic_is_described, .on = BOTH)
 	fi_freeinfo(copy);
 }
 
+/* rxm and rxd copy it field by field, yet keep the provider's operations. */
+TEST(the_nic_survives_the_utility_layers)
+{
+	struct fi_info *info = info_for(hints_for(FI_EP_RDM, server_adapter), NULL, NULL, 0);
+	struct fi_info *copy = fi_dupinfo(info);
+
+	fi_freeinfo(info);
+	CHECK(copy && copy->nic);
+	OK(strcmp(copy->nic->device_attr->name, server_adapter->name));
+	CHECK_HAS(fi_tostr(copy, FI_TYPE_INFO), "network_type: Ethernet");
+	fi_freeinfo(copy);
+}
+
 #define CHECK_UNMET(type, change)                                         \
 	do {                                                              \
 		struct fi_info *hints = hints_for(type, NULL);            \

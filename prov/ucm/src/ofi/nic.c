@@ -9,79 +9,106 @@
 #include "ofi/nosys.h"
 #include "util/macros.h"
 
-/* One block, so that the fi_info of each connection request is cheap to copy. */
-struct nic {
-	struct fid_nic fid;
-	struct fi_device_attr device;
-	struct fi_bus_attr bus;
-	struct fi_link_attr link;
-	char name[IBV_SYSFS_NAME_MAX];
-	char device_id[12];
-	char device_version[12];
-	char vendor_id[12];
-	char driver[32];
-	char firmware[64];
-	char address[INET6_ADDRSTRLEN];
-	char network_type[12];
-};
+#define DRIVER_MAX 32
 
-static void nic_point(struct nic *nic)
-{
-	nic->fid.device_attr = &nic->device;
-	nic->fid.bus_attr = &nic->bus;
-	nic->fid.link_attr = &nic->link;
-	nic->device = (struct fi_device_attr){
-		.name = nic->name,
-		.device_id = nic->device_id,
-		.device_version = nic->device_version,
-		.vendor_id = nic->vendor_id,
-		.driver = nic->driver[0] ? nic->driver : NULL,
-		.firmware = nic->firmware,
-	};
-	nic->link.address = nic->address;
-	nic->link.network_type = nic->network_type;
-}
-
+/*
+ * rxm and rxd copy a nic part by part but keep its operations. So these know only the public
+ * fields, and every structure and string is a block of its own.
+ */
 static int nic_close(struct fid *fid)
 {
-	free(ucm_container_of(fid, struct nic, fid.fid));
+	struct fid_nic *nic = ucm_container_of(fid, struct fid_nic, fid);
+
+	if (nic->device_attr) {
+		free(nic->device_attr->name);
+		free(nic->device_attr->device_id);
+		free(nic->device_attr->device_version);
+		free(nic->device_attr->vendor_id);
+		free(nic->device_attr->driver);
+		free(nic->device_attr->firmware);
+	}
+	if (nic->link_attr) {
+		free(nic->link_attr->address);
+		free(nic->link_attr->network_type);
+	}
+	free(nic->device_attr);
+	free(nic->bus_attr);
+	free(nic->link_attr);
+	free(nic);
 	return 0;
+}
+
+static void *block_copy(const void *block, size_t size, bool *failed)
+{
+	void *copy = block ? malloc(size) : NULL;
+
+	*failed |= block && !copy;
+	return copy ? memcpy(copy, block, size) : NULL;
+}
+
+static void text_own(char **text, bool *failed)
+{
+	*text = block_copy(*text, *text ? strlen(*text) + 1 : 0, failed);
+}
+
+static struct fid_nic *nic_copy(const struct fid_nic *from)
+{
+	bool failed = false;
+	struct fid_nic *nic = block_copy(from, sizeof(*from), &failed);
+
+	if (!nic)
+		return NULL;
+	nic->device_attr = block_copy(from->device_attr, sizeof(*from->device_attr), &failed);
+	nic->bus_attr = block_copy(from->bus_attr, sizeof(*from->bus_attr), &failed);
+	nic->link_attr = block_copy(from->link_attr, sizeof(*from->link_attr), &failed);
+	if (nic->device_attr) {
+		text_own(&nic->device_attr->name, &failed);
+		text_own(&nic->device_attr->device_id, &failed);
+		text_own(&nic->device_attr->device_version, &failed);
+		text_own(&nic->device_attr->vendor_id, &failed);
+		text_own(&nic->device_attr->driver, &failed);
+		text_own(&nic->device_attr->firmware, &failed);
+	}
+	if (nic->link_attr) {
+		text_own(&nic->link_attr->address, &failed);
+		text_own(&nic->link_attr->network_type, &failed);
+	}
+	if (!failed)
+		return nic;
+	nic_close(&nic->fid);
+	return NULL;
 }
 
 static int nic_control(struct fid *fid, int command, void *arg)
 {
-	struct nic *copy;
+	struct fid_nic **copy = arg;
 
 	if (command != FI_DUP)
 		return -FI_ENOSYS;
 	/* fi_dupinfo() frees what is here if this fails, and it starts as the original. */
-	*(struct fid_nic **)arg = NULL;
-	copy = malloc(sizeof(*copy));
-	if (!copy)
-		return -FI_ENOMEM;
-	*copy = *ucm_container_of(fid, struct nic, fid.fid);
-	nic_point(copy);
-	*(struct fid_nic **)arg = &copy->fid;
-	return 0;
+	*copy = nic_copy(ucm_container_of(fid, struct fid_nic, fid));
+	return *copy ? 0 : -FI_ENOMEM;
 }
 
 /* Appends to @buf, as libfabric's own objects do. */
 static int nic_tostr(const struct fid *fid, char *buf, size_t len)
 {
-	const struct nic *nic = ucm_container_of(fid, const struct nic, fid.fid);
-	const struct fi_pci_attr *pci = &nic->bus.attr.pci;
+	const struct fid_nic *nic = ucm_container_of(fid, const struct fid_nic, fid);
+	const struct fi_device_attr *device = nic->device_attr;
+	const struct fi_link_attr *link = nic->link_attr;
+	const struct fi_pci_attr *pci = &nic->bus_attr->attr.pci;
 	const size_t used = strnlen(buf, len);
 	char bus[32] = "unknown";
 
-	if (nic->bus.bus_type == FI_BUS_PCI)
+	if (nic->bus_attr->bus_type == FI_BUS_PCI)
 		(void)snprintf(bus, sizeof(bus), "PCI %04x:%02x:%02x.%x", pci->domain_id,
 		               pci->bus_id, pci->device_id, pci->function_id);
 	(void)snprintf(buf + used, len - used,
 	               "    nic:\n        name: %s\n        vendor_id: %s\n        device_id: %s\n"
 	               "        firmware: %s\n        bus: %s\n        address: %s\n"
 	               "        mtu: %zu\n        speed: %zu\n        network_type: %s\n",
-	               nic->name, nic->vendor_id, nic->device_id, nic->firmware, bus, nic->address,
-	               nic->link.mtu, nic->link.speed, nic->network_type);
+	               device->name, device->vendor_id, device->device_id, device->firmware, bus,
+	               link->address, link->mtu, link->speed, link->network_type);
 	return 0;
 }
 
@@ -108,7 +135,7 @@ static size_t link_speed(const struct ibv_port_attr *attr)
 }
 
 /* MPI libraries pick the adapter nearest a rank by its PCI address. */
-static void bus_read(const char *device, struct nic *nic)
+static void bus_read(const char *device, struct fi_bus_attr *bus, char driver[DRIVER_MAX])
 {
 	char path[128], line[128];
 	FILE *file;
@@ -117,17 +144,17 @@ static void bus_read(const char *device, struct nic *nic)
 	file = fopen(path, "re");
 	while (file && fgets(line, sizeof(line), file)) {
 		char *value = strchr(line, '=');
-		struct fi_pci_attr *pci = &nic->bus.attr.pci;
+		struct fi_pci_attr *pci = &bus->attr.pci;
 
 		if (!value)
 			continue;
 		*value++ = '\0';
 		value[strcspn(value, "\n")] = '\0';
 		if (!strcmp(line, "DRIVER")) {
-			(void)snprintf(nic->driver, sizeof(nic->driver), "%s", value);
+			(void)snprintf(driver, DRIVER_MAX, "%s", value);
 		} else if (!strcmp(line, "PCI_SLOT_NAME") &&
 		           strlen(value) == strlen("0000:00:00.0")) {
-			nic->bus.bus_type = FI_BUS_PCI;
+			bus->bus_type = FI_BUS_PCI;
 			pci->domain_id = (uint16_t)strtoul(&value[0], NULL, 16);
 			pci->bus_id = (uint8_t)strtoul(&value[5], NULL, 16);
 			pci->device_id = (uint8_t)strtoul(&value[8], NULL, 16);
@@ -142,23 +169,29 @@ static void bus_read(const char *device, struct nic *nic)
 
 struct fid_nic *ucm_nic_create(const struct ucm_port *port)
 {
-	struct nic *nic = calloc(1, sizeof(*nic));
+	char id[12], version[12], vendor[12], driver[DRIVER_MAX] = "", address[INET6_ADDRSTRLEN];
+	struct fi_device_attr device = {
+		.name = (char *)port->device,
+		.device_id = id,
+		.device_version = version,
+		.vendor_id = vendor,
+		.firmware = (char *)port->attr.fw_ver,
+	};
+	struct fi_link_attr link = {
+		.address = address,
+		.mtu = ucm_mtu_bytes(port->state.attr.active_mtu),
+		.speed = link_speed(&port->state.attr),
+		.state = FI_LINK_UP,
+		.network_type = ucm_port_routes_by_lid(&port->state) ? "InfiniBand" : "Ethernet",
+	};
+	struct fi_bus_attr bus = { 0 };
 
-	if (!nic)
-		return NULL;
-	nic->fid.fid = (struct fid){ FI_CLASS_NIC, NULL, &nic_ops };
-	PRINT(nic->name, "%s", port->device);
-	PRINT(nic->device_id, "0x%04x", port->attr.vendor_part_id);
-	PRINT(nic->device_version, "%u", port->attr.hw_ver);
-	PRINT(nic->vendor_id, "0x%04x", port->attr.vendor_id);
-	PRINT(nic->firmware, "%s", port->attr.fw_ver);
-	PRINT(nic->network_type, "%s",
-	      ucm_port_routes_by_lid(&port->state) ? "InfiniBand" : "Ethernet");
-	inet_ntop(AF_INET6, port->state.gids[0].raw, nic->address, sizeof(nic->address));
-	nic->link.mtu = ucm_mtu_bytes(port->state.attr.active_mtu);
-	nic->link.speed = link_speed(&port->state.attr);
-	nic->link.state = FI_LINK_UP;
-	bus_read(port->device, nic);
-	nic_point(nic);
-	return &nic->fid;
+	PRINT(id, "0x%04x", port->attr.vendor_part_id);
+	PRINT(version, "%u", port->attr.hw_ver);
+	PRINT(vendor, "0x%04x", port->attr.vendor_id);
+	inet_ntop(AF_INET6, port->state.gids[0].raw, address, sizeof(address));
+	bus_read(port->device, &bus, driver);
+	device.driver = driver[0] ? driver : NULL;
+	return nic_copy(
+	        &(struct fid_nic){ { FI_CLASS_NIC, NULL, &nic_ops }, &device, &bus, &link, NULL });
 }
