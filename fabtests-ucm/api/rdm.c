@@ -146,6 +146,28 @@ TEST(rxm_sends_to_itself)
 	duo_close(&d);
 }
 
+/* rxm closes a connection first, then handles its unread messages and posts on it again. */
+TEST(rxm_delivers_what_was_sent_before_a_close, .on = BOTH)
+{
+	enum {
+		COUNT = 30
+	};
+	struct duo d;
+	const struct station *receiver = &d.side[1];
+
+	duo_open(&d, RXM, FI_FORMAT_UNSPEC);
+	move_tagged(&d, 100);
+	for (uint64_t n = 0; n < COUNT; n++) {
+		start_recv(&receiver->node, receiver->ep, 8, n);
+		EVENTUALLY((turn(&d, 0), try_inject(&d, 0, n)));
+	}
+	CLOSE(d.side[0].ep);
+	d.side[0].ep = NULL;
+	sleep_ms(QUIET_MS);
+	expect_each_once(receiver->node.cq, 0, 0, COUNT);
+	duo_close(&d);
+}
+
 static void *sleep_until_received(void *cq)
 {
 	expect_completion(cq, CTX(1));

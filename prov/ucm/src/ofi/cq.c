@@ -37,7 +37,25 @@ static void done_remove(struct ucm_ledger *ledger)
 	ucm_op_put(ledger, op);
 }
 
-/* These two need the lock. */
+void ucm_cq_free_later(struct ucm_cq *cq, struct ucm_cq_keepsake *keepsake, void *block)
+{
+	keepsake->block = block;
+	ucm_ledger_lock(&cq->ledger);
+	SLIST_INSERT_HEAD(&cq->keepsakes, keepsake, link);
+	ucm_ledger_unlock(&cq->ledger);
+}
+
+/* These three need the lock. */
+static void keepsakes_free(struct ucm_cq *cq)
+{
+	const struct ucm_cq_keepsake *keepsake;
+
+	while ((keepsake = SLIST_FIRST(&cq->keepsakes))) {
+		SLIST_REMOVE_HEAD(&cq->keepsakes, link);
+		free(keepsake->block);
+	}
+}
+
 static void done_fill(struct ucm_ledger *ledger, size_t wanted)
 {
 	while (ledger->done_count < wanted && ucm_ledger_drain(ledger))
@@ -59,7 +77,10 @@ static ssize_t entries_take(struct ucm_cq *cq, void *buf, size_t count, fi_addr_
 	}
 	if (taken || (op && !op->err))
 		return (ssize_t)taken;
-	return op ? -FI_EAVAIL : -FI_EAGAIN;
+	if (op)
+		return -FI_EAVAIL;
+	keepsakes_free(cq);
+	return -FI_EAGAIN;
 }
 
 static ssize_t cq_readfrom(struct fid_cq *fid, void *buf, size_t count, fi_addr_t *sources)
@@ -280,6 +301,7 @@ static int cq_close(struct fid *fid)
 	ucm_pool_evict(ucm_agent_pool(cq->domain->agent), &cq->ledger.set);
 	if (cq->wait_fd >= 0)
 		close(cq->wait_fd);
+	keepsakes_free(cq);
 	ucm_ledger_close(&cq->ledger);
 	cq->domain->refs--;
 	free(cq);

@@ -7,6 +7,12 @@
 #include "ofi/error_log.h"
 #include "ofi/ledger.h"
 
+/* A block of memory that is freed when the CQ has no entry left. */
+struct ucm_cq_keepsake {
+	SLIST_ENTRY(ucm_cq_keepsake) link;
+	void *block;
+};
+
 struct ucm_cq {
 	struct fid_cq fid;
 	struct ucm_domain *domain;
@@ -17,6 +23,7 @@ struct ucm_cq {
 	struct ucm_ledger ledger; /* its lock guards the rest */
 	int wait_fd; /* an epoll set of the channel and the wake-up; -1 until asked for */
 	bool signalled;
+	SLIST_HEAD(, ucm_cq_keepsake) keepsakes;
 	struct ucm_error_log error_log;
 };
 
@@ -25,5 +32,7 @@ int ucm_cq_open(struct fid_domain *domain, struct fi_cq_attr *attr, struct fid_c
 /* The CQ behind @fid, or NULL if it is no CQ of @domain. */
 struct ucm_cq *ucm_cq_of(struct fid *fid, const struct ucm_domain *domain);
 int ucm_cq_trywait(struct fid *fid);
+/* Frees @block, which holds @keepsake, once a read finds the CQ empty or it is closed. */
+void ucm_cq_free_later(struct ucm_cq *cq, struct ucm_cq_keepsake *keepsake, void *block);
 
 #endif

@@ -57,6 +57,7 @@ struct ucm_ep {
 
 	_Atomic enum ucm_ep_state state;
 	struct ucm_flow flow;
+	struct ucm_cq_keepsake remains;
 	struct ucm_event_source events; /* under the EQ's lock */
 	/* These two change only before state becomes UCM_EP_READY. */
 	struct ucm_addr peer;

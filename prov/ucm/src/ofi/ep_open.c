@@ -17,6 +17,22 @@
 
 #define READ_DEPTH_DEFAULT 16
 
+/*
+ * rxm closes an endpoint, then drains the CQ, and for each message that it finds there posts on
+ * that endpoint again. So under rxm the remains stay until then, and cancel what they are given.
+ */
+static void ep_free(struct ucm_ep *ep)
+{
+	struct ucm_cq *cq = ep->rx.cq;
+
+	if (ucm_flow_in_use(ep) && ep->stopped && cq == ep->tx.cq) {
+		ep->tx.queue.ledger = ep->rx.queue.ledger = &cq->ledger;
+		ucm_cq_free_later(cq, &ep->remains, ep);
+	} else {
+		free(ep);
+	}
+}
+
 static int ep_close(struct fid *fid)
 {
 	struct ucm_ep *ep = container_of(fid, struct ucm_ep, fid.fid);
@@ -25,7 +41,7 @@ static int ep_close(struct fid *fid)
 	ucm_ep_release(ep);
 	pthread_mutex_destroy(&ep->lock);
 	ep->domain->refs--;
-	free(ep);
+	ep_free(ep);
 	return 0;
 }
 
