@@ -26,7 +26,7 @@ static void dgram_peer_append(const struct ucm_connection *conn, uint32_t data_q
 	union ucm_sockaddr name = { .in6 = { 0 } }, data = { .in6 = { 0 } };
 	struct fi_ucm_dgram_peer peer;
 
-	ucm_addr_encode(&conn->peer, conn->name.short_form, &name);
+	ucm_addr_encode(&conn->peer, conn->short_peer, &name);
 	data_addr.qpn = data_qpn;
 	data_addr.port = UCM_DGRAM_PORT;
 	if (data_qpn)

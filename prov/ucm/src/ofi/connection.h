@@ -9,6 +9,7 @@
 struct ucm_connection {
 	struct ucm_link link;
 	bool datagram;
+	bool short_peer;             /* the application knows the peer by a sockaddr_in */
 	struct ucm_addr peer;        /* as the application knows it */
 	struct ucm_name name;        /* of this side: the listener, or the endpoint that dials */
 	struct ucm_addr peer_native; /* of a requester */

@@ -146,6 +146,7 @@ static int connect_locked(struct ucm_ep *ep, const void *addr, const void *data,
 		return -FI_ENOMEM;
 	conn->ep = ep;
 	conn->peer = dial.to;
+	conn->short_peer = addr ? ucm_sockaddr_is_short(addr) : ep->name.short_form;
 	conn->name = ep->name;
 	err = (ep->datagram ? dgram_connect : msg_connect)(ep, conn, &dial, &offer);
 	if (err)

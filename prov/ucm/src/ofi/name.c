@@ -31,17 +31,23 @@ static void wildcard_fill(struct ucm_dev *dev, struct ucm_name *name)
 	ucm_port_plain_name(&port.state, ucm_gid_is_ipv4(name->shown.gid), &name->shown);
 }
 
+bool ucm_sockaddr_is_short(const void *addr)
+{
+	sa_family_t family;
+
+	memcpy(&family, addr, sizeof(family));
+	return family == AF_INET;
+}
+
 int ucm_name_from_sockaddr(struct ucm_agent *agent, const void *addr, size_t len,
                            struct ucm_name *name)
 {
 	char text[UCM_ADDR_TEXT_MAX];
 	struct ucm_name made = { 0 };
-	sa_family_t family;
 
 	if (!addr || ucm_addr_decode(addr, len, &made.shown))
 		return ucm_fail(-FI_EINVAL, "the local address is not an IPv4 or IPv6 sockaddr");
-	memcpy(&family, addr, sizeof(family));
-	made.short_form = family == AF_INET;
+	made.short_form = ucm_sockaddr_is_short(addr);
 	if (ucm_addr_is_any(&made.shown))
 		wildcard_fill(ucm_agent_dev(agent), &made);
 	ucm_agent_name(agent, made.shown.gid, &made.native);

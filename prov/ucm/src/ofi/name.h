@@ -38,4 +38,7 @@ int ucm_addr_copy_out(const struct ucm_addr *addr, bool short_form, void *buf, s
 /* Replaces an address of an fi_info. */
 int ucm_addr_store(const struct ucm_addr *addr, bool short_form, void **buf, size_t *len);
 
+/* Whether @addr, which need not be aligned, is a sockaddr_in. */
+bool ucm_sockaddr_is_short(const void *addr);
+
 #endif

@@ -92,6 +92,7 @@ static struct ucm_link *request_arrived(struct ucm_listener *listener,
 	if (conn && event) {
 		conn->passive = true;
 		conn->name = pep->name;
+		conn->short_peer = pep->name.short_form;
 		conn->depth = request->depth;
 		peer_names(pep, request, conn);
 		info = request_info(pep, conn);
