@@ -11,8 +11,8 @@
 
 /* Small queues make a session short. With no keepalive, only a message can tell the peer. */
 #define SETTINGS "FI_UCM_KEEPALIVE=0 FI_UCM_QP_SIZE=16"
-/* A session polls for as long as it takes, so there is no last poll to reach. */
-#define POLLS 24
+/* A session polls for as long as it waits, so later polls are sampled ever more thinly. */
+#define POLL_SAMPLING 6
 #define MEMLOCK_LIMIT (16 << 20)
 #define MEMLOCK_MESSAGE "ulimit -l"
 
@@ -78,17 +78,16 @@ static size_t sweep(enum shim_call call, size_t first, size_t stride)
 	if (!clean.worked)
 		clean = attempt(ALLOCATION, 0);
 	CHECK(clean.worked);
-	for (size_t nth = first; call != SHIM_poll_cq || nth <= POLLS; nth += stride) {
+	for (size_t nth = first;; nth += call == SHIM_poll_cq ? 1 + nth / POLL_SAMPLING : stride) {
 		const struct outcome outcome = attempt(call, nth);
 
 		CHECK_LE(outcome.blocks, clean.blocks);
 		if (!outcome.reached) {
 			CHECK(outcome.worked);
-			break;
+			return errors;
 		}
 		errors += !outcome.worked;
 	}
-	return errors;
 }
 
 TEST(every_odd_allocation_fails_in_turn, .on = TWO, .env = SETTINGS, .concurrent = true,

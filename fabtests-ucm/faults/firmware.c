@@ -20,15 +20,21 @@ static void connect_bystanders(const struct pair *pair)
 	node_close(&other.client);
 }
 
+static void stall_towards_client(enum shim_call call)
+{
+	uint8_t gid[16];
+
+	adapter_gid(client_adapter, gid);
+	shim_slow_stall(call, gid);
+}
+
 /* The test has one thread, so a call that stalled in it would end the test at its deadline. */
 static void stall_server_towards_client(enum shim_call call)
 {
 	struct pair pair;
-	uint8_t gid[16];
 
 	shim_slow_install();
-	adapter_gid(client_adapter, gid);
-	shim_slow_stall(call, gid);
+	stall_towards_client(call);
 	pair_listen(&pair);
 	pair.client_ep = connect_to(&pair.client, &pair.name);
 	pair.server_ep = accept_next(&pair.server);
@@ -56,6 +62,38 @@ TEST(stalled_modify_qp_delays_no_other_peer, .on = TWO, .concurrent = true)
 	stall_server_towards_client(SHIM_modify_qp);
 }
 
+static void *accept_one(void *arg)
+{
+	struct pair *pair = arg;
+
+	pair->server_ep = accept_next(&pair->server);
+	return NULL;
+}
+
+/* Calls for a peer that has been quick run in the caller's thread, which is then the one to wait.
+ */
+TEST(peer_that_was_quick_stalls_no_other_thread, .on = TWO, .concurrent = true)
+{
+	struct pair pair, earlier;
+	pthread_t acceptor;
+
+	shim_slow_install();
+	pair_open(&pair);
+	earlier = pair;
+	stall_towards_client(SHIM_modify_qp);
+	pair.client_ep = connect_to(&pair.client, &pair.name);
+	OK(pthread_create(&acceptor, NULL, accept_one, &pair));
+	EVENTUALLY(shim_slow_stalled());
+
+	connect_bystanders(&earlier);
+	pair_exchange(&earlier);
+	shim_slow_release();
+	OK(pthread_join(acceptor, NULL));
+	pair_await(&pair);
+	pair_disconnect(&earlier);
+	pair_close(&pair);
+}
+
 static void *close_endpoint(void *ep)
 {
 	CLOSE((struct fid_ep *)ep);
@@ -67,11 +105,9 @@ TEST(endpoint_closes_while_its_modify_qp_is_stalled, .on = TWO, .concurrent = tr
 {
 	pthread_t closer;
 	struct pair pair;
-	uint8_t gid[16];
 
 	shim_slow_install();
-	adapter_gid(client_adapter, gid);
-	shim_slow_stall(SHIM_modify_qp, gid);
+	stall_towards_client(SHIM_modify_qp);
 	pair_listen(&pair);
 	pair.client_ep = connect_to(&pair.client, &pair.name);
 	pair.server_ep = accept_next(&pair.server);

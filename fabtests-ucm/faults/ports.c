@@ -291,7 +291,7 @@ TEST(gid_table_with_v1_and_v2_prefers_v2, .on = TWO)
 	connect_by_gid(true, 3);
 }
 
-TEST(gid_table_with_v1_only, .on = TWO, .env = "FI_UCM_GID_INDEX=2")
+TEST(gid_table_with_v1_only, .on = TWO)
 {
 	connect_by_gid(false, 2);
 }
