@@ -8,6 +8,7 @@
 #include "util/macros.h"
 
 #define PORT 7
+#define BACKLOG 1024
 #define WIRE_DELAY 5
 #define RECEIVE_BATCH 16
 #define HICCUP_ODDS 200
@@ -234,7 +235,7 @@ static void start_machine(struct cluster *cluster, uint32_t number)
 	check(!ucm_cm_bind(machine->host->cm, &(struct ucm_cm_binding){ 0 }, machine, &port,
 	                   &listener),
 	      "a port can be bound");
-	ucm_cm_listen(listener, cluster->plan->backlog);
+	ucm_cm_listen(listener, cluster->plan->backlog ? cluster->plan->backlog : BACKLOG);
 	cluster->result.wanted += machine->to_dial;
 	wake(cluster, &machine->app, 0);
 }

@@ -15,8 +15,8 @@ struct cluster_plan {
 	bool all_to_all;   /* one connection a pair; otherwise all the others connect to host 0 */
 	uint32_t connects; /* by each client, unless all to all */
 	bool one_at_a_time;
-	uint32_t hold; /* host 0 decides nothing until it has this many requests */
-	uint32_t backlog;
+	uint32_t hold;          /* host 0 decides nothing until it has this many requests */
+	uint32_t backlog;       /* 0 for the default */
 	uint32_t loss;          /* per cent */
 	uint32_t datagram_cost; /* to send or receive one */
 	uint32_t qp_cost;       /* to make and connect one */

@@ -12,7 +12,7 @@
 #define EMULATED .datagram_cost = 100, .qp_cost = 1000, .accept_spread = 9000, .hiccup = 50000
 #define PAIR(count) .hosts = 2, .connects = (count)
 
-/* A limit of 0 is none. */
+/* A limit of 0 is none. Where one acceptor is the bottleneck, the p99 is held near its work. */
 struct scenario {
 	const char *name;
 	struct cluster_plan plan;
@@ -21,45 +21,25 @@ struct scenario {
 	bool large;
 };
 
+/* clang-format off */
 static const struct scenario scenarios[] = {
-	{ "1,000 at once, slow host", { PAIR(1000), EMULATED, .backlog = 1024 }, 3.1, 0, false },
-	{ "10,000 at once, slow host", { PAIR(10000), EMULATED, .backlog = 1024 }, 3.1, 0, false },
-	{ "10,000 at once, backlog 16",
-	  { PAIR(10000), ADAPTER, .accept_spread = 400, .backlog = 16 },
-	  0,
-	  0,
-	  false },
-	{ "1,000 held undecided",
-	  { PAIR(1000), ADAPTER, .hold = 1000, .backlog = 1024 },
-	  4.5,
-	  SECOND,
-	  false },
-	{ "one at a time, 5% loss",
-	  { PAIR(2000), EMULATED, .one_at_a_time = true, .loss = 5, .backlog = 1024 },
-	  4,
-	  250 * MS,
-	  false },
-	{ "1,000 at once, 20% loss",
-	  { PAIR(1000), EMULATED, .loss = 20, .backlog = 1024 },
-	  7,
-	  0,
-	  false },
-	{ "128 all-to-all, 1% loss",
-	  { .hosts = 128, .all_to_all = true, ADAPTER, .loss = 1, .backlog = 1024 },
-	  4,
-	  0,
-	  false },
-	{ "2,048 all-to-all, 1% loss",
-	  { .hosts = 2048, .all_to_all = true, ADAPTER, .loss = 1, .backlog = 1024 },
-	  4,
-	  0,
-	  true },
-	{ "100,000 clients, 1% loss",
-	  { .hosts = 100001, .connects = 1, ADAPTER, .loss = 1, .backlog = 1024 },
-	  0,
-	  0,
-	  true },
+	{ "1,000 at once, slow host", { PAIR(1000), EMULATED }, .datagrams_max = 3.1 },
+	{ "10,000 at once, slow host", { PAIR(10000), EMULATED }, .datagrams_max = 3.1 },
+	{ "10,000 at once, backlog 16", { PAIR(10000), ADAPTER, .accept_spread = 400, .backlog = 16 },
+	  .p99_max = 7 * SECOND },
+	{ "1,000 held undecided", { PAIR(1000), ADAPTER, .hold = 1000 },
+	  .datagrams_max = 4.5, .p99_max = SECOND },
+	{ "one at a time, 5% loss", { PAIR(2000), EMULATED, .one_at_a_time = true, .loss = 5 },
+	  .datagrams_max = 4, .p99_max = 250 * MS },
+	{ "1,000 at once, 20% loss", { PAIR(1000), EMULATED, .loss = 20 }, .datagrams_max = 5 },
+	{ "128 all-to-all, 1% loss", { .hosts = 128, .all_to_all = true, ADAPTER, .loss = 1 },
+	  .datagrams_max = 4 },
+	{ "2,048 all-to-all, 1% loss", { .hosts = 2048, .all_to_all = true, ADAPTER, .loss = 1 },
+	  .datagrams_max = 4, .large = true },
+	{ "100,000 clients, 1% loss", { .hosts = 100001, .connects = 1, ADAPTER, .loss = 1 },
+	  .p99_max = 48 * SECOND, .large = true },
 };
+/* clang-format on */
 
 static bool run(const struct scenario *scenario)
 {
