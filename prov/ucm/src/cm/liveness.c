@@ -53,7 +53,9 @@ static void probe(struct ucm_cm *cm, struct ucm_peer *peer)
 	struct ucm_watch *watch = &peer->watch;
 	struct ucm_conn *conn;
 
-	if (watch->doubt && watch->phase != UCM_WATCH_SWEEPING) {
+	/* A probe that was closed before its verdict leaves no time for another single one. */
+	if ((watch->doubt && watch->phase != UCM_WATCH_SWEEPING) ||
+	    (watch->phase == UCM_WATCH_PROBING && TAILQ_EMPTY(&watch->probed))) {
 		ucm_watch_sweep(cm, peer);
 	} else if (TAILQ_EMPTY(&watch->probed)) {
 		/* A probed connection goes to the back, so each has its turn. */

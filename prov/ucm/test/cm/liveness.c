@@ -93,15 +93,15 @@ Test(liveness, a_pending_probe_proves_nothing_and_stops_when_the_peer_speaks)
 	expect_log("");
 }
 
-Test(liveness, closing_the_probed_connection_passes_the_probe_on)
+Test(liveness, closing_the_probed_connection_has_all_the_rest_probed)
 {
-	struct link *links[2];
+	struct link *links[3];
 
-	establish(links, 2);
+	establish(links, 3);
 	await("probe");
 	link_close(links[0]);
 	pass(400 * MS);
-	cr_expect(links[1]->probes);
+	cr_expect(links[1]->probes && links[2]->probes);
 }
 
 Test(liveness, udapl_is_probed_in_turns_and_never_pinged)

@@ -72,13 +72,18 @@ static void verify_qps(const struct end *end, const struct end *partner)
 	      "read depths are within the offer");
 }
 
+/* The only way to turn down uDAPL's REP is to finish the connection and then disconnect it. */
+static bool was_disowned(const struct end *end, const struct link *other)
+{
+	return !both_extended(end) && !end->link->dialled && other->ended_at &&
+	       (!other->established_at || other->remote_qpn != end_qpn(end));
+}
+
 static void verify_established(const struct end *end)
 {
 	const struct end *partner = verify_partner(end);
 
-	/* The only way to cancel a connect to uDAPL is to finish it and then disconnect. */
-	if (!both_extended(end) && !end->link->dialled && partner->link->ended_at &&
-	    (!partner->link->established_at || partner->link->remote_qpn != end_qpn(end)))
+	if (partner && was_disowned(end, partner->link))
 		return;
 	check(partner && partner->link->decided && partner->link->remote_qpn == end_qpn(end),
 	      "an established connection has another end, which names it");
@@ -193,7 +198,8 @@ static void verify_open_end(const struct end *end)
 	}
 	check(!link->proposing, "every proposal of a path comes to an end");
 	/* Without keepalive, only a DREQ that gets through tells the other end. */
-	if (end->world->keepalive || end->world->weather == CALM)
+	if (end->world->keepalive ||
+	    (end->world->weather == CALM && !was_disowned(end, partner->link)))
 		check(partner->link->established_at && !partner->link->ended_at,
 		      "both ends agree that the connection is up");
 }
