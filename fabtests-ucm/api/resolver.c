@@ -55,6 +55,22 @@ static void send_by_host(const char *bound, const char *dialled)
 	station_close(&server);
 }
 
+TEST(datagram_waits_for_a_peer_that_is_starting)
+{
+	struct station client;
+	uint64_t asked;
+	fi_addr_t addr;
+	ssize_t ret;
+
+	station_open_info(&client, client_info(FI_EP_DGRAM, server_adapter->ip));
+	asked = now_ms();
+	addr = av_add(client.av, client.node.info->dest_addr);
+	EVENTUALLY((ret = fi_inject(client.ep, "x", 1, addr)) != -FI_EAGAIN);
+	CHECK_EQ(ret, -FI_ECONNREFUSED);
+	CHECK_GE(now_ms() - asked, 1900);
+	station_close(&client);
+}
+
 TEST(ipv4, .on = BOTH)
 {
 	connect_by_host(server_adapter->ip, server_adapter->ip);

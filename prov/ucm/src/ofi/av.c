@@ -16,6 +16,9 @@
 #define ENTRIES_MAX (1 << 24)
 /* Nothing tells a sender that its peer has restarted, so it asks again while it sends. */
 #define ANSWER_LIFETIME (2 * UCM_SECOND)
+/* Peers that start together race to open their endpoints, so a first refusal is not believed. */
+#define REFUSAL_GRACE (2 * UCM_SECOND)
+#define REFUSAL_PAUSE (50 * UCM_MSEC)
 
 /* The address handle that all entries on one remote port share. */
 struct ucm_av_path {
@@ -44,6 +47,7 @@ struct ucm_av_entry {
 	/* Of a plain name. */
 	struct ucm_lookup lookup; /* under the agent's lock */
 	uint64_t ask_at;          /* UCM_NEVER while the question is out */
+	uint64_t doubt_until;     /* when refusals start to count; 0 before the first */
 	int err;                  /* of the last question, until a send has reported it */
 };
 
@@ -122,12 +126,21 @@ static void lookup_done(struct ucm_lookup *lookup, int err, const struct ucm_add
 {
 	struct ucm_av_entry *entry = container_of(lookup, struct ucm_av_entry, lookup);
 	struct ucm_av *av = entry->av;
+	const uint64_t now = ucm_now();
 
 	pthread_mutex_lock(&av->lock);
 	if (!err && memcmp(native, &entry->target, sizeof(*native)) != 0)
 		err = target_set(av, entry, native);
-	entry->err = entry->target.qpn ? 0 : err;
-	entry->ask_at = entry->target.qpn ? ucm_now() + ANSWER_LIFETIME : 0;
+	if (err == -FI_ECONNREFUSED && !entry->doubt_until)
+		entry->doubt_until = now + REFUSAL_GRACE;
+	if (entry->target.qpn) {
+		entry->ask_at = now + ANSWER_LIFETIME;
+	} else if (err == -FI_ECONNREFUSED && now < entry->doubt_until) {
+		entry->ask_at = now + REFUSAL_PAUSE;
+	} else {
+		entry->ask_at = 0;
+		entry->err = err;
+	}
 	pthread_mutex_unlock(&av->lock);
 }
 
