@@ -103,6 +103,16 @@ static void post(const struct node *from, struct node *to, const void *bytes, si
 	clock_at(&world->clock, &packet->task, world->clock.now + delay);
 }
 
+/* A script could lose every copy of a message, which would not be calm. */
+static bool loses(struct world *world)
+{
+	if (!world->faults)
+		return false;
+	if (world->weather == CALM)
+		return ucm_random_below(&world->random, 100) >= 100 - world->loss;
+	return chance(world, world->loss);
+}
+
 void net_send(struct host *host, const struct ucm_cm_route *to, const void *bytes, size_t len)
 {
 	struct node *from = host->user;
@@ -114,7 +124,7 @@ void net_send(struct host *host, const struct ucm_cm_route *to, const void *byte
 	check(((const uint8_t *)bytes)[OP_OFFSET] < UCM_OP_MRA || node->was_extended ||
 	              world->weather == HOSTILE,
 	      "uDAPL is never sent an op that it does not know");
-	if (!net_joins(from, node) || (world->faults && chance(world, world->loss)))
+	if (!net_joins(from, node) || loses(world))
 		return;
 	post(from, node, bytes, len);
 	while (world->faults && chance(world, world->duplication))
