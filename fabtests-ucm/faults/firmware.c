@@ -5,7 +5,8 @@
 #include "storm.h"
 
 #define COMMAND_USEC 20000
-#define STORM_SIZE 64
+#define STORM_SIZE 32
+#define OVERLAP 4
 #define BYSTANDERS 3
 #define ROOM 8
 
@@ -131,11 +132,16 @@ TEST(slow_calls_overlap_in_a_storm, .on = ONE, .concurrent = true)
 	shim_slow_install();
 	storm_open(&storm, STORM_SIZE);
 	shim_slow_delay(COMMAND_USEC);
-	storm_connect(&storm);
-	note("overlap: modify_qp %u, create_qp %u", shim_slow_overlap(SHIM_modify_qp),
-	     shim_slow_overlap(SHIM_create_qp));
-	CHECK_GE(shim_slow_overlap(SHIM_modify_qp), 3);
-	CHECK_GE(shim_slow_overlap(SHIM_create_qp), 2);
+	/* From here on the peer is known to be slow. */
+	pair_connect(&storm.pair);
+
+	stall_towards_client(SHIM_modify_qp);
+	storm_dial(&storm);
+	storm_run_until(&storm, &storm.accepted);
+	EVENTUALLY(shim_slow_stalled() >= OVERLAP);
+	shim_slow_release();
+	storm_run_until(&storm, &storm.client.connected);
+	storm_run_until(&storm, &storm.server.connected);
 	storm_shut_down(&storm);
 	storm_close(&storm);
 }

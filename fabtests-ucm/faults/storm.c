@@ -44,6 +44,7 @@ static void accept_request(struct storm *storm, const struct event *event)
 	open_endpoint(&storm->pair.server, event->info, slot);
 	fi_freeinfo(event->info);
 	OK(fi_accept(slot->ep, NULL, 0));
+	storm->accepted++;
 }
 
 static void tally_event(struct storm_side *side, const struct event *event)

@@ -20,6 +20,7 @@ struct storm {
 	struct pair pair;
 	struct storm_side client, server;
 	size_t size;
+	size_t accepted;
 };
 
 void storm_open(struct storm *storm, size_t size);

@@ -109,9 +109,8 @@ void shim_slow_delay(unsigned int usec);
 /* Holds each @call towards @gid until shim_slow_release(). */
 void shim_slow_stall(enum shim_call call, const uint8_t gid[16]);
 void shim_slow_release(void);
+/* How many calls are being held. */
 unsigned int shim_slow_stalled(void);
-/* The most of these calls that were ever in progress at once. */
-unsigned int shim_slow_overlap(enum shim_call call);
 /* The device has room for only this many more QPs than it holds now. */
 void shim_slow_limit_qps(unsigned int more);
 

@@ -10,21 +10,17 @@
 static struct shim_verbs next;
 static atomic_uint delay_usec;
 static atomic_uint stalled;
-static atomic_uint overlap[SHIM_CALL_COUNT];
 static atomic_long qp_room = LONG_MAX / 2;
 
-/* Guards all that follows, and changes to overlap. */
+/* Guards all that follows. */
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static pthread_cond_t released = PTHREAD_COND_INITIALIZER;
-static unsigned int in_progress[SHIM_CALL_COUNT];
 static enum shim_call stall_call = SHIM_CALL_COUNT;
 static uint8_t stall_gid[16];
 
 static void wait_for_firmware(enum shim_call call, const struct ibv_ah_attr *path)
 {
 	pthread_mutex_lock(&lock);
-	if (++in_progress[call] > overlap[call])
-		overlap[call] = in_progress[call];
 	while (path && call == stall_call &&
 	       !memcmp(path->grh.dgid.raw, stall_gid, sizeof(stall_gid))) {
 		stalled++;
@@ -35,10 +31,6 @@ static void wait_for_firmware(enum shim_call call, const struct ibv_ah_attr *pat
 
 	if (delay_usec)
 		usleep(delay_usec);
-
-	pthread_mutex_lock(&lock);
-	in_progress[call]--;
-	pthread_mutex_unlock(&lock);
 }
 
 static struct ibv_qp *slow_create_qp(struct ibv_pd *pd, struct ibv_qp_init_attr *attr)
@@ -112,11 +104,6 @@ void shim_slow_release(void)
 unsigned int shim_slow_stalled(void)
 {
 	return stalled;
-}
-
-unsigned int shim_slow_overlap(enum shim_call call)
-{
-	return overlap[call];
 }
 
 void shim_slow_limit_qps(unsigned int more)
