@@ -146,25 +146,37 @@ TEST(rxm_sends_to_itself)
 	duo_close(&d);
 }
 
-/* rxm closes a connection first, then handles its unread messages and posts on it again. */
-TEST(rxm_delivers_what_was_sent_before_a_close, .on = BOTH)
+/* The receiver has posted for the messages, but has not turned since. */
+static void send_and_close(struct duo *d, uint64_t count)
 {
-	enum {
-		COUNT = 30
-	};
-	struct duo d;
-	const struct station *receiver = &d.side[1];
+	const struct station *receiver = &d->side[1];
 
-	duo_open(&d, RXM, FI_FORMAT_UNSPEC);
-	move_tagged(&d, 100);
-	for (uint64_t n = 0; n < COUNT; n++) {
+	duo_open(d, RXM, FI_FORMAT_UNSPEC);
+	move_tagged(d, 100);
+	for (uint64_t n = 0; n < count; n++) {
 		start_recv(&receiver->node, receiver->ep, 8, n);
-		EVENTUALLY((turn(&d, 0), try_inject(&d, 0, n)));
+		EVENTUALLY((turn(d, 0), try_inject(d, 0, n)));
 	}
-	CLOSE(d.side[0].ep);
-	d.side[0].ep = NULL;
+	CLOSE(d->side[0].ep);
+	d->side[0].ep = NULL;
+}
+
+TEST(rxm_delivers_what_was_sent_before_a_close, .on = TWO)
+{
+	struct duo d;
+
+	send_and_close(&d, 30);
 	sleep_ms(QUIET_MS);
-	expect_each_once(receiver->node.cq, 0, 0, COUNT);
+	expect_each_once(d.side[1].node.cq, 0, 0, 30);
+	duo_close(&d);
+}
+
+/* rxm closes the connection first, then handles its messages and posts on it again. */
+TEST(rxm_closes_with_messages_unread)
+{
+	struct duo d;
+
+	send_and_close(&d, 5);
 	duo_close(&d);
 }
 

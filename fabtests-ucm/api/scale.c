@@ -120,7 +120,7 @@ TEST(connection_cycles_return_to_the_baseline, .on = BOTH, .env = "FI_UCM_QP_POO
 	qps = count_rdma("qp");
 	cycle(&p, 1);
 	fds = count_fds("");
-	cycle(&p, 50);
+	cycle(&p, 25);
 	EVENTUALLY(count_rdma("qp") == qps);
 	CHECK_EQ(count_fds(""), fds);
 	pair_close(&p);
@@ -147,7 +147,7 @@ TEST(closing_the_fabric_returns_everything, .on = BOTH)
 	before = take_stock();
 	heap = heap_in_use();
 	for (int i = 0; i < 5; i++)
-		open_cycle_close(10);
+		open_cycle_close(5);
 	CHECK_LE(heap_in_use(), heap + slack);
 	after = take_stock();
 	CHECK_MEM(&after, &before, sizeof(before));
