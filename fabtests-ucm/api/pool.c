@@ -57,7 +57,7 @@ TEST(the_pool_keeps_to_its_cap, .on = TWO, .env = "FI_UCM_QP_POOL=3")
 
 TEST(a_chosen_cap_is_filled_ahead_of_demand, .on = TWO, .env = "FI_UCM_QP_POOL=10")
 {
-	struct fid_ep *eps[10];
+	struct fid_ep *eps[9]; /* the connection has the tenth */
 	struct pair p;
 
 	pair_open(&p);
