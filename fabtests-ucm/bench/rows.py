@@ -123,7 +123,7 @@ ROWS = {
     "mpi": Row("16-rank MPI all-to-all", [
         versus("first round", "first_us", MPI, gain=1),
         versus("second round", "second_us", MPI),
-    ], rounds=1),
+    ]),
     "plot": Row("time per connection against the number made at once",
                 [line for count in PLOT_COUNTS for line in point(count)], rounds=1),
 }

@@ -1,6 +1,7 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 #include "agent/drive.h"
 
+#include <sched.h>
 #include <string.h>
 
 #include "agent/state.h"
@@ -171,7 +172,7 @@ void ucm_agent_finish(struct ucm_agent *agent)
 
 bool ucm_agent_poll(struct ucm_agent *agent)
 {
-	bool busy;
+	bool busy, stuck;
 
 	/* Whoever has the lock is doing this work, or will be followed by another poll. */
 	if (pthread_mutex_trylock(&agent->lock))
@@ -179,8 +180,12 @@ bool ucm_agent_poll(struct ucm_agent *agent)
 	agent->now = ucm_now();
 	ucm_agent_service(agent);
 	busy = agent->now - agent->traffic_at < SPIN_TIME;
+	stuck = !busy && agent->handshakes;
 	agent->burst = 0;
 	drive(agent);
+	/* MPI libraries spin here on a connect, and the peer may be waiting for this processor. */
+	if (stuck)
+		sched_yield();
 	return busy;
 }
 

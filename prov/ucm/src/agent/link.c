@@ -39,7 +39,9 @@ static int target_dial(struct ucm_link *link, const struct ucm_addr *target)
 
 	if (err)
 		return err;
-	dial.route = (struct ucm_cm_route){ .qpn = target->qpn, .lid = path.lid, .sl = path.sl };
+	dial.route = (struct ucm_cm_route){
+		.qpn = target->qpn, .lid = path.lid, .sl = path.sl, .encap = path.encap
+	};
 	memcpy(dial.route.gid, path.gid, sizeof(path.gid));
 	memcpy(dial.route.local_gid, path.local_gid, sizeof(path.local_gid));
 	alias_choose(&link->dial, &path, &dial.alias);

@@ -127,8 +127,10 @@ static const char *path_choose(struct ucm_dev *dev, const struct ucm_addr *remot
 		why = "it is in another partition; see FI_UCM_PKEY";
 	else if (!source)
 		why = "the port has no GID of that IP version";
-	else
+	if (!why) {
 		memcpy(path->local_gid, source->raw, sizeof(path->local_gid));
+		path->encap = source->type;
+	}
 	pthread_mutex_unlock(&dev->lock);
 	return why;
 }
@@ -183,25 +185,20 @@ bool ucm_dev_path_from(const struct ucm_dev *dev, const struct ibv_wc *wc,
 	if (!dev->lid_routed && header_is_ipv4(grh)) {
 		ucm_gid_from_ipv4(&grh[IPV4_OFFSET + 12], path->gid);
 		ucm_gid_from_ipv4(&grh[IPV4_OFFSET + 16], path->local_gid);
-		path->encap = UCM_ENCAP_ROCE_V2;
+		path->encap = IBV_GID_TYPE_ROCE_V2;
 		return true;
 	}
 	memcpy(path->gid, &grh[offsetof(struct ibv_grh, sgid)], sizeof(path->gid));
 	memcpy(path->local_gid, &grh[offsetof(struct ibv_grh, dgid)], sizeof(path->local_gid));
 	if (!dev->lid_routed)
 		path->encap = grh[offsetof(struct ibv_grh, next_hdr)] == NEXT_HEADER_IB
-		                      ? UCM_ENCAP_ROCE_V1
-		                      : UCM_ENCAP_ROCE_V2;
+		                      ? IBV_GID_TYPE_ROCE_V1
+		                      : IBV_GID_TYPE_ROCE_V2;
 	return grh[0] >> 4 == 6;
 }
 
 static bool ah_attr_fill(struct ucm_dev *dev, const struct ucm_path *path, struct ibv_ah_attr *attr)
 {
-	static const int types[] = {
-		[UCM_ENCAP_BEST] = -1,
-		[UCM_ENCAP_ROCE_V1] = IBV_GID_TYPE_ROCE_V1,
-		[UCM_ENCAP_ROCE_V2] = IBV_GID_TYPE_ROCE_V2,
-	};
 	const struct ucm_port_state *state = &dev->port.state;
 	const struct ucm_gid *source;
 
@@ -213,7 +210,7 @@ static bool ah_attr_fill(struct ucm_dev *dev, const struct ucm_path *path, struc
 	pthread_mutex_lock(&dev->lock);
 	attr->is_global = !dev->lid_routed || (state->attr.flags & IBV_QPF_GRH_REQUIRED);
 	source = dev->lid_routed ? ucm_port_source_gid(state, path->gid, path->local_gid)
-	                         : ucm_port_find_gid(state, path->local_gid, types[path->encap]);
+	                         : ucm_port_find_gid(state, path->local_gid, path->encap);
 	if (source && attr->is_global) {
 		memcpy(attr->grh.dgid.raw, path->gid, sizeof(path->gid));
 		attr->grh.sgid_index = source->index;

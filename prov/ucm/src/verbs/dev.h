@@ -13,19 +13,13 @@
 #define UCM_MTU_MAX 4096
 #define UCM_QKEY 0x78654321U
 
-enum ucm_encap {
-	UCM_ENCAP_BEST, /* that of the local GID's best entry */
-	UCM_ENCAP_ROCE_V1,
-	UCM_ENCAP_ROCE_V2,
-};
-
 /* The way to a remote port. It has no padding, so it can be hashed. */
 struct ucm_path {
 	uint8_t gid[16];
 	uint8_t local_gid[16];
 	uint16_t lid;
 	uint8_t sl;
-	uint8_t encap;
+	uint8_t encap; /* enum ibv_gid_type */
 };
 
 struct ucm_dev {

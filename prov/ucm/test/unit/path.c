@@ -84,7 +84,7 @@ Test(path, an_ipv6_source_that_looks_like_an_ipv4_header_is_read_as_ipv6)
 	gid("2001:db8::2", &grh[24]);
 	path = path_from(grh);
 	cr_assert_arr_eq(path.gid, GID("2001:db8::4500:1"), 16);
-	cr_assert_eq(path.encap, UCM_ENCAP_ROCE_V2);
+	cr_assert_eq(path.encap, IBV_GID_TYPE_ROCE_V2);
 	grh[6] = 0x1b;
-	cr_assert_eq(path_from(grh).encap, UCM_ENCAP_ROCE_V1);
+	cr_assert_eq(path_from(grh).encap, IBV_GID_TYPE_ROCE_V1);
 }
