@@ -125,6 +125,7 @@ static void *raise_request(struct ucm_cm *cm, const struct ucm_cm_listener *list
 	request.route.lid = req->src.lid;
 	if (ucm_msg_extended(req))
 		request.route.sl = req->src.sl;
+	/* cppcheck-suppress returnDanglingLifetime */
 	return cm->actions.request(cm->host, listener->owner, &request);
 }
 

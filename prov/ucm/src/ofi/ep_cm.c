@@ -73,10 +73,11 @@ static int offer_prepare(struct ucm_ep *ep, const void *data, size_t len,
 	handshakes_reap(ep, false);
 	*offer = (struct ucm_cm_offer){
 		.data_qpn = ep->qp->qp->qp_num,
-		.depth = ep->datagram ? (struct ucm_cm_depth){ 0 } : ep->depth,
 		.data = data,
 		.data_len = len,
 	};
+	if (!ep->datagram)
+		offer->depth = ep->depth;
 	return 0;
 }
 

@@ -87,7 +87,9 @@ void ucm_name_set_port(struct ucm_name *name, uint16_t port)
 
 struct ucm_addr ucm_name_socket(const struct ucm_name *name)
 {
-	return name->wildcard ? (struct ucm_addr){ .port = name->shown.port } : name->shown;
+	const struct ucm_addr any = { .port = name->shown.port };
+
+	return name->wildcard ? any : name->shown;
 }
 
 int ucm_peer_decode(const void *addr, struct ucm_addr *peer)

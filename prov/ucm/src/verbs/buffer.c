@@ -8,6 +8,7 @@
 
 int ucm_buffer_create(struct ibv_pd *pd, size_t size, struct ibv_mr **mr)
 {
+	/* cppcheck-suppress invalidFunctionArg */
 	void *memory = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
 	int err;
 
