@@ -54,10 +54,10 @@ void ucm_remote_put(struct ucm_remote *remote)
 
 void ucm_remotes_clear(struct ucm_agent *agent)
 {
-	struct ucm_remote *remote, *next;
-
-	HASH_ITER(hh, agent->remotes, remote, next)
+	for (struct ucm_remote *remote = agent->remotes, *next; remote; remote = next) {
+		next = remote->hh.next;
 		remote_free(remote);
+	}
 }
 
 static void ah_job_run(struct ucm_job *job)

@@ -138,12 +138,14 @@ static int status_error(enum ibv_wc_status status, bool receive)
 static void op_finish(struct ucm_ledger *ledger, const struct ucm_queue *queue, struct ucm_op *op,
                       enum ibv_wc_status status)
 {
+	static const struct ucm_addr unknown;
+
 	if (op->ah)
 		ucm_ah_put(op->ah);
 	if (status != IBV_WC_SUCCESS) {
 		op->status = status;
 		op->err = status_error(status, op->id & 1);
-		op->peer = queue ? *queue->peer : (struct ucm_addr){ 0 };
+		op->peer = queue ? *queue->peer : unknown;
 	}
 	if (op->marker || (!op->err && !(op->flags & FI_COMPLETION))) {
 		ucm_op_put(ledger, op);

@@ -120,8 +120,8 @@ static int name_bind(struct ucm_pep *pep, struct ucm_name name,
                      const struct ucm_cm_binding *binding)
 {
 	const bool plain = ucm_name_is_plain(&name);
-	struct ucm_addr socket =
-	        plain ? ucm_name_socket(&name) : (struct ucm_addr){ .port = name.native.port };
+	const struct ucm_addr any = { .port = name.native.port };
+	struct ucm_addr socket = plain ? ucm_name_socket(&name) : any;
 	const int err = ucm_listener_bind(pep->agent, &pep->listener, binding, &name.native,
 	                                  plain || pep->serves_port ? &socket : NULL);
 

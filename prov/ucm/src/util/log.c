@@ -3,6 +3,7 @@
 
 #include <errno.h>
 #include <stdarg.h>
+#include <stdatomic.h>
 #include <stdio.h>
 
 #include "util/os.h"
@@ -11,6 +12,13 @@
 /* fi_log() cuts at 1024 bytes, which would lose the end of the line. */
 #define ESCAPED_MAX_BYTES 960
 #define LINES_PER_SECOND 20
+#define SITES 509
+
+/* Found by a hash of the place that logs. Two places that collide share an allowance. */
+static struct site {
+	_Atomic uint64_t second;
+	atomic_uint lines;
+} sites[SITES];
 
 static const struct fi_provider *log_provider;
 
@@ -20,8 +28,9 @@ void ucm_log_init(const struct fi_provider *provider)
 }
 
 /* Counts a line against this second's allowance. Threads that race may let a few more through. */
-static unsigned int site_charge(struct ucm_log_site *site)
+static unsigned int site_charge(const char *func, int line)
 {
+	struct site *site = &sites[((uintptr_t)func + (uintptr_t)line) % SITES];
 	const uint64_t second = ucm_now() / UCM_SECOND;
 
 	if (atomic_exchange(&site->second, second) != second)
@@ -48,8 +57,7 @@ void ucm_escape(const char *in, char *out)
 	*out = '\0';
 }
 
-void ucm_log_write(struct ucm_log_site *site, enum fi_log_level level, const char *func, int line,
-                   const char *format, ...)
+void ucm_log_write(enum fi_log_level level, const char *func, int line, const char *format, ...)
 {
 	char raw[LINE_MAX_BYTES], text[4 * LINE_MAX_BYTES];
 	const int saved_errno = errno;
@@ -58,7 +66,7 @@ void ucm_log_write(struct ucm_log_site *site, enum fi_log_level level, const cha
 
 	if (!log_provider || !fi_log_enabled(log_provider, level, FI_LOG_CORE))
 		return;
-	lines = site_charge(site);
+	lines = site_charge(func, line);
 	if (lines > LINES_PER_SECOND)
 		return;
 

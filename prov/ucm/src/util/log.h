@@ -3,18 +3,11 @@
 #ifndef UCM_LOG_H
 #define UCM_LOG_H
 
-#include <stdatomic.h>
 #include <stdint.h>
 
 #include <rdma/fabric.h>
 #include <rdma/providers/fi_log.h>
 #include <rdma/providers/fi_prov.h>
-
-/* Each place that logs has one of these, so that a flood of one message hides no other. */
-struct ucm_log_site {
-	_Atomic uint64_t second;
-	atomic_uint lines;
-};
 
 /* Names the provider to log as. Until then nothing is logged. */
 void ucm_log_init(const struct fi_provider *provider);
@@ -22,23 +15,15 @@ void ucm_log_init(const struct fi_provider *provider);
 /* Turns all but printable ASCII into \xNN. @out has room for four bytes for each of @in. */
 void ucm_escape(const char *in, char *out);
 
-void ucm_log_write(struct ucm_log_site *site, enum fi_log_level level, const char *func, int line,
-                   const char *format, ...) __attribute__((format(printf, 5, 6)));
+/* Each place that logs has its own allowance, so that a flood of one message hides no other. */
+void ucm_log_write(enum fi_log_level level, const char *func, int line, const char *format, ...)
+        __attribute__((format(printf, 4, 5)));
 
-#define ucm_log(level, ...)                                                       \
-	do {                                                                      \
-		static struct ucm_log_site log_site;                              \
-		ucm_log_write(&log_site, level, __func__, __LINE__, __VA_ARGS__); \
-	} while (0)
-
+#define ucm_log(level, ...) ucm_log_write(level, __func__, __LINE__, __VA_ARGS__)
 #define ucm_warn(...) ucm_log(FI_LOG_WARN, __VA_ARGS__)
 #define ucm_info(...) ucm_log(FI_LOG_INFO, __VA_ARGS__)
 
 /* Logs why a call fails and yields @err, for use in a return statement. */
-#define ucm_fail(err, ...)             \
-	__extension__({                \
-		ucm_warn(__VA_ARGS__); \
-		(err);                 \
-	})
+#define ucm_fail(err, ...) (ucm_warn(__VA_ARGS__), (err))
 
 #endif
