@@ -25,14 +25,12 @@ lint_pyflakes() {
 }
 
 # cppcheck reads no system header unless told to, and cannot parse the list macros without theirs.
-# It takes the comma operator of ucm_fail() for a statement with no effect.
 lint_cppcheck() {
 	local queue
 	queue=$(gcc -M -include sys/queue.h -x c /dev/null | grep -o '[^ ]*/queue\.h')
 	cppcheck -q -j "$(nproc)" --error-exitcode=1 --inline-suppr --std=c11 --library=posix \
 		--enable=warning,performance,portability -D_GNU_SOURCE -Iinclude -Iprov/ucm/src \
-		--include="$queue" '-DHASH_ITER(hh,head,el,tmp)=while ((el = tmp = next(head)))' \
-		--suppress=constStatement prov/ucm/src prov/ucm/tools
+		--include="$queue" prov/ucm/src prov/ucm/tools
 }
 
 lint_manuals() {
