@@ -83,6 +83,7 @@ def point(count):
 
 
 SERIAL = Run("ucm", "connect", 200)
+DEEP = Run("ucm", "storm -k -q 384", 1000)
 COUNTED = Run("ucm", "storm -c", 1000, method="syscalls")
 CALLS = Run("ucm", "storm", 200, method="verbs_calls")
 LOSSY = Run("ucm", "connect -k", 500, method="lossy")
@@ -93,6 +94,11 @@ ROWS = {
     "storm": Row("1,000 at once", at_once(storm(), 3)),
     "warm-connect": Row("connect one at a time, warm pool", one_at_a_time(warm(SERIAL), 5)),
     "warm-storm": Row("1,000 at once, warm pool", at_once(warm(storm()), 5)),
+    "deep": Row("cold connects with the default queues of 384", [
+        versus("one at a time, median", "median_us", Run("ucm", "connect -k -q 384", 200)),
+        versus("1,000 at once, each", "connect_us", DEEP),
+        ceiling("connect_us", DEEP),
+    ]),
     "udapl": Row("1,000 at once, against uDAPL's dtestcm", [
         Line("connect, each", "connect_us", storm(), Run("udapl", "", 1000, method="udapl")),
     ], rounds=1),
@@ -105,7 +111,8 @@ ROWS = {
     ], rounds=1),
     "calls": Row("verbs control calls per connection, both sides, with teardown", [
         versus("cold", "calls", CALLS),
-        versus("warm pool", "calls", warm(CALLS)),
+        # Filling a pool larger than the storm would count against its connections.
+        versus("warm pool", "calls", replace(warm(CALLS), pool=CALLS.count)),
     ], rounds=1),
     "idle": Row("10,000 idle connections to one peer", [
         Line("wake-ups of the busier side", "wakeups_per_s", Run("ucm", "idle -k", 10000), limit=1),
