@@ -62,25 +62,6 @@ int ucm_thread_start(pthread_t *thread, const char *name, void *(*run)(void *), 
 	return -err;
 }
 
-void ucm_cond_init(pthread_cond_t *cond)
-{
-	pthread_condattr_t attr;
-
-	pthread_condattr_init(&attr);
-	pthread_condattr_setclock(&attr, CLOCK_MONOTONIC);
-	pthread_cond_init(cond, &attr);
-	pthread_condattr_destroy(&attr);
-}
-
-bool ucm_cond_wait(pthread_cond_t *cond, pthread_mutex_t *lock, uint64_t deadline)
-{
-	const struct timespec until = to_timespec(deadline);
-
-	if (deadline == UCM_NEVER)
-		return !pthread_cond_wait(cond, lock);
-	return pthread_cond_timedwait(cond, lock, &until) != ETIMEDOUT;
-}
-
 int ucm_signal_open(void)
 {
 	const int fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);

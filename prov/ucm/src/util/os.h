@@ -24,10 +24,6 @@ int ucm_poll(struct pollfd *fds, size_t count, uint64_t deadline);
 /* Starts a thread that blocks every signal. Returns 0 or a negative errno. */
 int ucm_thread_start(pthread_t *thread, const char *name, void *(*run)(void *), void *arg);
 
-/* A condition variable for ucm_cond_wait(), which returns false once @deadline has passed. */
-void ucm_cond_init(pthread_cond_t *cond);
-bool ucm_cond_wait(pthread_cond_t *cond, pthread_mutex_t *lock, uint64_t deadline);
-
 /* A descriptor that is readable from raise to clear. Open returns it or a negative errno. */
 int ucm_signal_open(void);
 void ucm_signal_raise(int fd);
