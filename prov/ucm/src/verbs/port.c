@@ -169,7 +169,10 @@ int ucm_port_query(struct ibv_context *context, uint8_t number, struct ucm_port_
 	return err;
 }
 
-/* No attribute tells how much an adapter sends inline; it only refuses a QP that asks for more. */
+/*
+ * No attribute tells how much an adapter sends inline. Asked for a QP with more, most drivers
+ * refuse, bnxt_re without setting errno, and hns grants less.
+ */
 static int inline_probe(struct ibv_context *context, uint32_t *max_inline)
 {
 	struct ibv_pd *pd = ibv_alloc_pd(context);
@@ -185,8 +188,9 @@ static int inline_probe(struct ibv_context *context, uint32_t *max_inline)
 			.qp_type = IBV_QPT_RC,
 		};
 
+		errno = EINVAL;
 		qp = ibv_create_qp(pd, &attr);
-		*max_inline = size;
+		*max_inline = MIN(size, attr.cap.max_inline_data);
 		if (qp || errno != EINVAL || !size)
 			break;
 	}
