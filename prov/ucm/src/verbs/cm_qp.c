@@ -294,7 +294,7 @@ static void recover(struct ucm_cm_qp *cm_qp, uint64_t now)
 	struct ibv_wc wcs[BATCH];
 
 	cm_qp->recover_at = now + RECOVERY_INTERVAL;
-	if (ucm_qp_reset(cm_qp->dev, cm_qp->qp))
+	if (ucm_qp_recover(cm_qp->dev, cm_qp->qp))
 		return;
 	/* The CQs have room for one life of the QP at a time. */
 	cm_qp->epoch++;

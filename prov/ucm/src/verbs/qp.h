@@ -24,6 +24,8 @@ int ucm_qp_start_ud(struct ibv_qp *qp);
 /* Any state to ERR, which flushes the queues. */
 int ucm_qp_stop(struct ibv_qp *qp);
 /* Any state through RESET to INIT. The QP keeps its number. */
+int ucm_qp_recover(struct ucm_dev *dev, struct ibv_qp *qp);
+/* The same for a QP that can be replaced. Fails quietly if the driver cannot be trusted with it. */
 int ucm_qp_reset(struct ucm_dev *dev, struct ibv_qp *qp);
 
 /* Whether connections of @dev can have alternate paths at all. */
