@@ -93,7 +93,8 @@ static int uffd_open(void)
 		fd = (int)syscall(SYS_userfaultfd, O_CLOEXEC | O_NONBLOCK);
 	if (fd < 0)
 		return -errno;
-	if (ioctl(fd, UFFDIO_API, &api)) {
+	/* Where the processor cannot write-protect, older kernels only clear the bit. */
+	if (ioctl(fd, UFFDIO_API, &api) || !(api.features & UFFD_FEATURE_PAGEFAULT_FLAG_WP)) {
 		close(fd);
 		return -EOPNOTSUPP;
 	}
