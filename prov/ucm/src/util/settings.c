@@ -32,7 +32,8 @@ static const struct setting numbers[] = {
 	  "Index of the one GID to use (default: RoCE v2 before v1, IPv4 before IPv6)" },
 	{ FIELD(pkey), 1, 0xffff, UCM_UNSET,
 	  "Partition key, by value (default: 0xffff, or else the port's first full one)" },
-	{ FIELD(sl), 0, 15, 0, "Service level (default: 0, or that of the address dialled)" },
+	{ FIELD(sl), 0, 15, UCM_UNSET,
+	  "Service level (default: 0, or that of the address dialled)" },
 	{ FIELD(tclass), 0, 255, 0, "Traffic class of routed packets (default: 0)" },
 	{ FIELD(retry), 1, 255, UCM_UNSET,
 	  "Sends of a handshake message before giving up (default: until a deadline)" },
@@ -99,10 +100,34 @@ static void number_load(const struct setting *setting)
 		               variable, text, setting->min, setting->max);
 }
 
+/*
+ * Whether an item of FI_UCM_DEVICE is @device with port @port or with none.
+ * Sets *@bad if an item's port is no number.
+ */
+static bool devices_match(const char *device, unsigned int port, bool *bad)
+{
+	char list[sizeof(settings.device)], *rest;
+	bool found = false;
+
+	memcpy(list, settings.device, sizeof(list));
+	for (char *item = strtok_r(list, ",", &rest); item; item = strtok_r(NULL, ",", &rest)) {
+		char *colon = strchr(item, ':');
+		uint64_t number = port;
+
+		if (colon) {
+			*colon = '\0';
+			*bad |= ucm_parse_number(colon + 1, UINT8_MAX, &number) || !number;
+		}
+		found |= number == port && !strcasecmp(item, device);
+	}
+	return found;
+}
+
 static void device_load(void)
 {
 	const char *text = variable_value("FI_UCM_DEVICE");
 	size_t len = 0;
+	bool bad = false;
 
 	for (; text && *text; text++) {
 		if (len == sizeof(settings.device) - 1) {
@@ -113,6 +138,12 @@ static void device_load(void)
 		if (!strchr(BLANKS, *text))
 			settings.device[len++] = *text;
 	}
+	(void)devices_match("", 0, &bad);
+	if (bad)
+		(void)snprintf(
+		        settings.error, sizeof(settings.error),
+		        "FI_UCM_DEVICE=\"%.64s\" has a port that is not a number from 1 to 255",
+		        settings.device);
 }
 
 static void settings_load(void)
@@ -132,22 +163,7 @@ const struct ucm_settings *ucm_settings(void)
 
 bool ucm_settings_allow_port(const char *device, unsigned int port)
 {
-	char list[sizeof(settings.device)], *rest;
+	bool bad = false;
 
-	memcpy(list, ucm_settings()->device, sizeof(list));
-	if (!list[0])
-		return true;
-	for (char *item = strtok_r(list, ",", &rest); item; item = strtok_r(NULL, ",", &rest)) {
-		char *colon = strchr(item, ':');
-		uint64_t number = port;
-
-		if (colon) {
-			*colon = '\0';
-			if (ucm_parse_number(colon + 1, UINT8_MAX, &number))
-				continue;
-		}
-		if (number == port && !strcasecmp(item, device))
-			return true;
-	}
-	return false;
+	return !ucm_settings()->device[0] || devices_match(device, port, &bad);
 }

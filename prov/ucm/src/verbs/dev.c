@@ -138,11 +138,11 @@ static const char *path_choose(struct ucm_dev *dev, const struct ucm_addr *remot
 int ucm_dev_path_to(struct ucm_dev *dev, const struct ucm_addr *remote, const uint8_t local_gid[16],
                     struct ucm_path *path)
 {
-	const uint64_t sl = ucm_settings()->sl;
+	const uint64_t sl = ucm_settings()->sl == UCM_UNSET ? remote->sl : ucm_settings()->sl;
 	char text[UCM_ADDR_TEXT_MAX];
 	const char *why;
 
-	*path = (struct ucm_path){ .lid = remote->lid, .sl = (uint8_t)(sl ? sl : remote->sl) };
+	*path = (struct ucm_path){ .lid = remote->lid, .sl = (uint8_t)sl };
 	memcpy(path->gid, remote->gid, sizeof(path->gid));
 	why = path_choose(dev, remote, local_gid, path);
 	/* The event that tells of a new address may not have been read yet. */

@@ -338,7 +338,7 @@ void ucm_port_name(const struct ucm_port_state *state, const uint8_t *gid, struc
 	*name = (struct ucm_addr){
 		.lid = ucm_port_routes_by_lid(state) ? state->attr.lid : 0,
 		.pkey = state->pkey,
-		.sl = (uint16_t)ucm_settings()->sl,
+		.sl = ucm_settings()->sl == UCM_UNSET ? 0 : (uint16_t)ucm_settings()->sl,
 	};
 	memcpy(name->gid, (own ? own : &state->gids[0])->raw, sizeof(name->gid));
 }
