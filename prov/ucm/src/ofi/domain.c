@@ -143,3 +143,8 @@ int ucm_domain_open(struct fid_fabric *fabric, struct fi_info *info, struct fid_
 		*fid = &domain->fid;
 	return err;
 }
+
+const struct ucm_port *ucm_domain_port(struct fid_domain *fid)
+{
+	return fid->fid.ops == &domain_fid_ops ? &ucm_domain_of(fid)->dev->port : NULL;
+}

@@ -26,6 +26,8 @@ struct ucm_domain {
 
 int ucm_domain_open(struct fid_fabric *fabric, struct fi_info *info, struct fid_domain **fid,
                     void *context);
+/* NULL if @fid is no domain of this provider. */
+const struct ucm_port *ucm_domain_port(struct fid_domain *fid);
 
 static inline struct ucm_domain *ucm_domain_of(struct fid_domain *fid)
 {

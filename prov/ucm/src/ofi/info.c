@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "ofi/attr.h"
+#include "ofi/domain.h"
 #include "ofi/inventory.h"
 #include "ofi/name.h"
 #include "util/host.h"
@@ -81,6 +82,18 @@ static int source_locate(struct query *query)
 	return 0;
 }
 
+/* An open domain stands for its name. Another provider's may be a hook around one of these. */
+static int domain_read(const struct fi_domain_attr *attr, struct query *query)
+{
+	const struct ucm_port *port = attr->domain ? ucm_domain_port(attr->domain) : NULL;
+
+	if (port && attr->name && !ucm_port_is_named(port, attr->name))
+		return ucm_fail(-FI_ENODATA, "the hints name the domain %s, but give %s",
+		                attr->name, port->name);
+	query->domain = port ? port->name : attr->name;
+	return 0;
+}
+
 static int query_read(const char *node, const char *service, uint64_t flags,
                       const struct fi_info *hints, struct query *query)
 {
@@ -99,6 +112,8 @@ static int query_read(const char *node, const char *service, uint64_t flags,
 	if (!err && hints)
 		err = hint_decode(hints->dest_addr, hints->dest_addrlen, "dest_addr",
 		                  &query->has_dest, &query->dest);
+	if (!err && hints && hints->domain_attr)
+		err = domain_read(hints->domain_attr, query);
 	if (err)
 		return err;
 
@@ -108,7 +123,6 @@ static int query_read(const char *node, const char *service, uint64_t flags,
 		return ucm_fail(-FI_ENODATA, "FI_SOCKADDR_IN cannot hold a native or IPv6 address");
 	query->short_form = query->family == AF_INET || (query->family == AF_UNSPEC && ipv4 &&
 	                                                 (query->has_src || query->has_dest));
-	query->domain = hints && hints->domain_attr ? hints->domain_attr->name : NULL;
 	return source_locate(query);
 }
 
@@ -117,11 +131,26 @@ static bool port_owns_source(const struct ucm_port *port, const struct query *qu
 	return ucm_port_find_gid(&port->state, query->src_gid, -1);
 }
 
+/* How likely the port is to reach the native name @dest: by its kind, partition, then prefix. */
+static unsigned int dest_merit(const struct ucm_port_state *state, const struct ucm_addr *dest)
+{
+	const struct ucm_gid *source = ucm_port_source_gid(state, dest->gid, NULL);
+	const bool by_lid = ucm_port_routes_by_lid(state);
+	unsigned int bits;
+
+	if (!source || (by_lid && !dest->lid))
+		return 0;
+	bits = ucm_gid_affinity(source->raw, dest->gid);
+	/* The second half of such a GID is a serial number, so a near miss means nothing. */
+	if (bits < 128 && (by_lid || ucm_gid_is_link_local(dest->gid)))
+		bits = MIN(bits, 64);
+	return (by_lid ? 512U : 0) + (state->pkey == dest->pkey ? 256U : 0) + 1 + bits;
+}
+
 /* Higher is better, and 0 rules the port out. @owned says that some port owns the source. */
 static unsigned int port_merit(const struct ucm_port *port, const struct query *query, bool owned)
 {
 	const bool native_src = query->has_src && ucm_addr_is_native(&query->src);
-	const struct ucm_gid *source;
 
 	if (query->domain && !ucm_port_is_named(port, query->domain))
 		return 0;
@@ -131,10 +160,7 @@ static unsigned int port_merit(const struct ucm_port *port, const struct query *
 		return 0;
 	if (!query->has_dest || !ucm_addr_is_native(&query->dest))
 		return 1;
-	source = ucm_port_source_gid(&port->state, query->dest.gid, NULL);
-	if (!source || (ucm_port_routes_by_lid(&port->state) && !query->dest.lid))
-		return 0;
-	return 1 + ucm_gid_affinity(source->raw, query->dest.gid);
+	return dest_merit(&port->state, &query->dest);
 }
 
 /* Moves the ports that suit @query to the front, best first, and returns how many they are. */
