@@ -9,6 +9,7 @@
 #include "ofi/av.h"
 #include "ofi/cq.h"
 #include "ofi/ep_open.h"
+#include "ofi/eq.h"
 #include "ofi/flow.h"
 #include "ofi/mr.h"
 #include "ofi/nosys.h"
@@ -52,6 +53,10 @@ static int domain_ops_open(struct fid *fid, const char *name, uint64_t flags, vo
 
 static void domain_free(struct ucm_domain *domain)
 {
+	struct ucm_eq *eq = domain->eq;
+
+	if (eq)
+		eq->refs--;
 	if (domain->mr_cache)
 		ucm_mr_cache_destroy(domain->mr_cache);
 	if (domain->pd)
@@ -70,12 +75,20 @@ static int domain_close(struct fid *fid)
 	return 0;
 }
 
-/* Nothing that a domain does is asynchronous, so an EQ bound to it would get no event. */
 static int domain_bind(struct fid *fid, struct fid *bound, uint64_t flags)
 {
-	if (!bound || bound->fclass != FI_CLASS_EQ)
-		return ucm_fail(-FI_EINVAL, "only an EQ can be bound to a domain");
-	return flags ? ucm_fail(-FI_ENOSYS, "memory registration is always synchronous") : 0;
+	struct ucm_domain *domain = container_of(fid, struct ucm_domain, fid.fid);
+	struct ucm_eq *eq;
+	int err;
+
+	if (flags)
+		return ucm_fail(-FI_ENOSYS, "memory registration is always synchronous");
+	pthread_mutex_lock(&domain->fabric->lock);
+	eq = domain->eq;
+	err = ucm_eq_hold(bound, &eq);
+	domain->eq = eq;
+	pthread_mutex_unlock(&domain->fabric->lock);
+	return err;
 }
 
 static struct fi_ops domain_fid_ops = {

@@ -18,6 +18,8 @@ struct ucm_domain {
 	struct ibv_pd *pd;
 	struct ucm_mr_cache *mr_cache;
 	atomic_size_t refs; /* open children */
+	/* For endpoints that are bound to none. Set once, under the fabric's lock. */
+	struct ucm_eq *_Atomic eq;
 	struct ucm_name name;
 	uint64_t caps;
 	/* Set by rxm, before it opens an endpoint, if it uses flow control. */

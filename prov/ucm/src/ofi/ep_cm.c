@@ -57,8 +57,11 @@ static void handshakes_reap(struct ucm_ep *ep, bool all)
 static int offer_prepare(struct ucm_ep *ep, const void *data, size_t len,
                          struct ucm_cm_offer *offer)
 {
+	struct ucm_eq *fallback = ep->domain->eq;
 	int err = ucm_cm_data_check(data, len);
 
+	if (!err && !ep->eq && fallback)
+		err = ucm_eq_hold(&fallback->fid.fid, &ep->eq);
 	if (err)
 		return err;
 	if (!ep->eq)

@@ -298,7 +298,7 @@ static int eq_close(struct fid *fid)
 	struct ucm_eq *eq = ucm_container_of(fid, struct ucm_eq, fid.fid);
 
 	if (eq->refs)
-		return ucm_fail(-FI_EBUSY, "endpoints are still bound to the EQ");
+		return ucm_fail(-FI_EBUSY, "endpoints or domains are still bound to the EQ");
 	source_purge(eq, &eq->written);
 	ucm_wakeup_close(&eq->wakeup);
 	pthread_mutex_destroy(&eq->lock);
