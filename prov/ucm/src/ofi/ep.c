@@ -167,6 +167,52 @@ static int qp_prepare(struct ucm_ep *ep)
 	return err;
 }
 
+/* Returns every operation. The queues must be sealed. */
+static void qp_stop(struct ucm_ep *ep)
+{
+	const bool flushing = !ucm_qp_stop(ep->qp->qp);
+
+	ucm_queue_flush(&ep->tx.queue, flushing);
+	ucm_queue_flush(&ep->rx.queue, flushing);
+}
+
+static bool queue_has_failed(struct ucm_queue *queue)
+{
+	bool failed;
+
+	ucm_ledger_lock(queue->ledger);
+	failed = queue->sealed;
+	ucm_ledger_unlock(queue->ledger);
+	return failed;
+}
+
+static void queue_unseal(struct ucm_queue *queue)
+{
+	ucm_ledger_lock(queue->ledger);
+	queue->sealed = false;
+	ucm_ledger_unlock(queue->ledger);
+}
+
+/* One failed operation disables a datagram endpoint. It comes back under its old name. */
+static int dgram_revive(struct ucm_ep *ep)
+{
+	int err;
+
+	if (!queue_has_failed(&ep->tx.queue) && !queue_has_failed(&ep->rx.queue))
+		return 0;
+	ucm_queue_seal(&ep->tx.queue);
+	ucm_queue_seal(&ep->rx.queue);
+	qp_stop(ep);
+	err = ucm_qp_recover(ep->domain->dev, ep->qp->qp);
+	if (!err)
+		err = ucm_qp_start_ud(ep->qp->qp);
+	if (err)
+		return err;
+	queue_unseal(&ep->tx.queue);
+	queue_unseal(&ep->rx.queue);
+	return 0;
+}
+
 int ucm_ep_enable(struct ucm_ep *ep)
 {
 	struct ucm_agent *agent = ep->domain->agent;
@@ -174,7 +220,7 @@ int ucm_ep_enable(struct ucm_ep *ep)
 	int err;
 
 	if (ep->state != UCM_EP_IDLE)
-		return 0;
+		return ep->datagram ? dgram_revive(ep) : 0;
 	err = bindings_check(ep);
 	if (err)
 		return err;
@@ -197,17 +243,13 @@ int ucm_ep_enable(struct ucm_ep *ep)
 
 void ucm_ep_stop(struct ucm_ep *ep)
 {
-	bool flushing;
-
 	if (!ep->qp || ep->stopped)
 		return;
 	ep->stopped = true;
 	ucm_queue_seal(&ep->tx.queue);
 	ucm_queue_seal(&ep->rx.queue);
 	ep->state = UCM_EP_ENDED;
-	flushing = !ucm_qp_stop(ep->qp->qp);
-	ucm_queue_flush(&ep->tx.queue, flushing);
-	ucm_queue_flush(&ep->rx.queue, flushing);
+	qp_stop(ep);
 }
 
 struct ucm_qp *ucm_ep_take_qp(struct ucm_ep *ep)

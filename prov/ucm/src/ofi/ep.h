@@ -88,7 +88,7 @@ static inline uint64_t ucm_ep_reports(const struct ucm_ep_side *side, uint64_t f
 
 /* These need the endpoint's lock. */
 int ucm_ep_bind_resource(struct ucm_ep *ep, struct fid *fid, uint64_t flags);
-/* Does nothing to an endpoint that is enabled already. */
+/* Does nothing to an endpoint that is enabled already, unless it is a failed datagram one. */
 int ucm_ep_enable(struct ucm_ep *ep);
 /* Reserves the port of a connected endpoint's name, choosing one if it has none. */
 int ucm_ep_reserve_port(struct ucm_ep *ep);
