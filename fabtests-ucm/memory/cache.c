@@ -197,6 +197,24 @@ TEST(memory_that_is_never_reused_is_left_alone_until_some_is)
 	node_close(&p.client);
 }
 
+static ssize_t send_no_credits(struct fid_ep *ep, uint64_t credits)
+{
+	return 0;
+}
+
+/* rxm makes itself known by giving the domain a handler for flow control. */
+static void pose_as_rxm(struct fid_domain *domain)
+{
+	struct {
+		size_t size;
+		void (*others[3])(void);
+		void (*set_send_handler)(struct fid_domain *, __typeof__(&send_no_credits));
+	} * ops;
+
+	OK(fi_open_ops(&domain->fid, "ofix_flow_ctrl_v1", 0, (void **)&ops, NULL));
+	ops->set_send_handler(domain, send_no_credits);
+}
+
 TEST(a_key_that_the_application_gave_out_dies_with_its_region)
 {
 	uint8_t *buf = map(NULL, SIZE, PRIVATE);
@@ -205,10 +223,14 @@ TEST(a_key_that_the_application_gave_out_dies_with_its_region)
 	uint64_t key;
 
 	pair_open(&p);
+	for (int round = 0; round < 2; round++)
+		CHECK(!is_hit_as(buf, SIZE, FI_REMOTE_READ, RXM_KEY, 0));
+	pose_as_rxm(p.client.domain);
 	for (int round = 0; round < 2; round++) {
 		CHECK_EQ(is_hit_as(buf, SIZE, FI_REMOTE_READ, RXM_KEY, 0), round);
 		CHECK(!is_hit_as(buf, SIZE, FI_REMOTE_WRITE, RXM_KEY, 0));
 		CHECK(!is_hit_as(buf, SIZE, FI_REMOTE_READ, 0, 0));
+		CHECK(!is_hit_as(buf, SIZE, FI_REMOTE_READ, FI_KEY_NOTAVAIL, 0));
 	}
 	mr = reg(buf, SIZE, FI_REMOTE_READ, 0, 0);
 	key = fi_mr_key(mr);

@@ -18,8 +18,9 @@
 /* FI_MR_DMABUF, which 1.17 lacks. With it the iov is not an iov. */
 #define FLAG_DMABUF (UINT64_C(1) << 40)
 #define UNSUPPORTED_FLAGS (FLAG_DMABUF | FI_HMEM_DEVICE_ONLY | FI_RMA_EVENT | FI_RMA_PMEM)
-/* Set in the key that rxm requests when it registers a message's buffer by itself. */
+/* When rxm registers a message's buffer by itself, it requests a count with this bit set. */
 #define RXM_OWN_KEY (UINT64_C(1) << 31)
+#define RXM_KEY_LIMIT (UINT64_C(1) << 40) /* more than a count reaches; less than an address */
 
 struct ucm_mr {
 	struct fid_mr fid;
@@ -68,13 +69,15 @@ static unsigned int verbs_access(uint64_t access)
  * A key that the application gives to peers must cover its region alone and die with it. So of
  * the regions open to peers only rxm's own are cached, whose keys no application sees.
  */
-static bool may_reuse(uint64_t access, uint64_t requested_key, uint64_t flags, const void *context)
+static bool may_reuse(const struct ucm_domain *domain, uint64_t access, uint64_t requested_key,
+                      uint64_t flags, const void *context)
 {
 	if (flags & FLAG_NO_CACHE)
 		return false;
 	if (!(access & (FI_REMOTE_READ | FI_REMOTE_WRITE)))
 		return true;
-	return requested_key & RXM_OWN_KEY && !context;
+	return domain->send_credits && requested_key & RXM_OWN_KEY &&
+	       requested_key < RXM_KEY_LIMIT && !context;
 }
 
 static int check_flags(uint64_t flags)
@@ -106,7 +109,7 @@ static int mr_reg(struct fid *fid, const void *buf, size_t len, uint64_t access,
 		const struct ibv_mr *keys;
 
 		err = ucm_mr_cache_get(domain->mr_cache, buf, len, verbs_access(access),
-		                       may_reuse(access, requested_key, flags, context),
+		                       may_reuse(domain, access, requested_key, flags, context),
 		                       &mr->registration);
 		if (err) {
 			free(mr);
