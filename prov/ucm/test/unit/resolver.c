@@ -11,6 +11,7 @@
 #include "names.h"
 #include "util/macros.h"
 #include "util/os.h"
+#include "util/parse.h"
 
 #define ANSWER "ucm://[fe80::1]:7/0x123456/9/0x8002/3"
 #define PATIENCE (30 * UCM_SECOND)
@@ -149,14 +150,18 @@ static void peer_send(int fd, struct ucm_addr to, const void *data, size_t len)
 	cr_assert_eq(sendto(fd, data, len, 0, &raw.sa, raw_len), (ssize_t)len);
 }
 
-static size_t count_fds(void)
+/* Counts the open descriptors that have all of @flags. */
+static size_t count_fds(int flags)
 {
 	DIR *dir = opendir("/proc/self/fd");
+	const struct dirent *entry;
 	size_t count = 0;
+	uint64_t fd;
 
 	cr_assert_not_null(dir);
-	while (readdir(dir))
-		count++;
+	while ((entry = readdir(dir)))
+		count += !ucm_parse_number(entry->d_name, INT32_MAX, &fd) &&
+		         (fcntl((int)fd, F_GETFD) & flags) == flags;
 	closedir(dir);
 	return count;
 }
@@ -178,17 +183,15 @@ Test(resolver, the_datagram_is_as_released)
 Test(resolver, descriptors_come_on_first_use_and_close_on_exec)
 {
 	struct ucm_addr plain = plain_name("127.0.0.1", 0);
-	const size_t before = count_fds();
+	const size_t before = count_fds(0), closing_before = count_fds(FD_CLOEXEC);
 	struct ucm_service *service;
 
 	ucm_resolver_progress(resolver, now);
 	cr_assert_eq(ucm_resolver_fd(resolver), -1);
 	service = publish(&plain);
 	expect_answer(plain, ANSWER);
-	cr_assert_eq(count_fds(), before + 3);
-	/* The set is opened second, between the two sockets. */
-	for (int fd = ucm_resolver_fd(resolver) - 1; fd <= ucm_resolver_fd(resolver) + 1; fd++)
-		cr_assert_eq(fcntl(fd, F_GETFD), FD_CLOEXEC);
+	cr_assert_eq(count_fds(0), before + 3);
+	cr_assert_eq(count_fds(FD_CLOEXEC), closing_before + 3);
 	ucm_resolver_withdraw(resolver, service);
 }
 
@@ -430,7 +433,7 @@ Test(resolver, thousands_of_peers_share_one_socket)
 	struct ucm_addr any = plain_name("0.0.0.0", 0), elsewhere;
 	struct ucm_service *service = publish(&any);
 	const int holder = open_peer("127.0.0.1", &elsewhere);
-	const size_t fds = count_fds();
+	const size_t fds = count_fds(0);
 
 	for (unsigned int i = 0; i < PEERS; i++) {
 		struct ucm_addr plain = plain_name("127.1.0.0", i % 2 ? elsewhere.port : any.port);
@@ -439,7 +442,7 @@ Test(resolver, thousands_of_peers_share_one_socket)
 		plain.gid[15] = (uint8_t)i;
 		cr_assert_eq(ask(&askers[i], plain), -EINPROGRESS);
 	}
-	cr_assert_eq(count_fds(), fds + 1);
+	cr_assert_eq(count_fds(0), fds + 1);
 	while (turns < PEERS) {
 		struct pollfd ready = { .fd = ucm_resolver_fd(resolver), .events = POLLIN };
 
