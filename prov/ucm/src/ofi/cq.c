@@ -56,13 +56,13 @@ static void keepsakes_free(struct ucm_cq *cq)
 	}
 }
 
-static void done_fill(struct ucm_ledger *ledger, size_t wanted)
+static inline void done_fill(struct ucm_ledger *ledger, size_t wanted)
 {
 	while (ledger->done_count < wanted && ucm_ledger_drain(ledger))
 		continue;
 }
 
-static ssize_t entries_take(struct ucm_cq *cq, void *buf, size_t count, fi_addr_t *sources)
+static inline ssize_t entries_take(struct ucm_cq *cq, void *buf, size_t count, fi_addr_t *sources)
 {
 	struct ucm_ledger *ledger = &cq->ledger;
 	const struct ucm_op *op;
@@ -83,7 +83,7 @@ static ssize_t entries_take(struct ucm_cq *cq, void *buf, size_t count, fi_addr_
 	return -FI_EAGAIN;
 }
 
-static ssize_t cq_readfrom(struct fid_cq *fid, void *buf, size_t count, fi_addr_t *sources)
+static inline ssize_t cq_readfrom(struct fid_cq *fid, void *buf, size_t count, fi_addr_t *sources)
 {
 	struct ucm_cq *cq = container_of(fid, struct ucm_cq, fid);
 	ssize_t ret;

@@ -58,7 +58,8 @@ void ucm_ledger_remove_queue(struct ucm_ledger *ledger, struct ucm_queue *queue)
 	HASH_DEL(ledger->queues, queue);
 }
 
-static struct ucm_queue *queue_find(const struct ucm_ledger *ledger, uint32_t qpn, bool receive)
+static inline struct ucm_queue *queue_find(const struct ucm_ledger *ledger, uint32_t qpn,
+                                           bool receive)
 {
 	const uint32_t key = qpn << 1 | receive;
 	struct ucm_queue *queue;
@@ -67,19 +68,10 @@ static struct ucm_queue *queue_find(const struct ucm_ledger *ledger, uint32_t qp
 	return queue;
 }
 
-void ucm_op_put(struct ucm_ledger *ledger, struct ucm_op *op)
+bool ucm_ledger_grow(struct ucm_ledger *ledger)
 {
-	STAILQ_INSERT_HEAD(&ledger->spare, op, link);
-	ledger->spare_count++;
-}
+	struct ucm_op_block *block = malloc(sizeof(*block));
 
-static bool spares_ensure(struct ucm_ledger *ledger, size_t count)
-{
-	struct ucm_op_block *block;
-
-	if (ledger->spare_count >= count)
-		return true;
-	block = malloc(sizeof(*block));
 	if (!block)
 		return false;
 	block->next = ledger->blocks;
@@ -87,29 +79,6 @@ static bool spares_ensure(struct ucm_ledger *ledger, size_t count)
 	for (size_t i = 0; i < BLOCK_OPS; i++)
 		ucm_op_put(ledger, &block->ops[i]);
 	return true;
-}
-
-struct ucm_op *ucm_op_get(struct ucm_ledger *ledger, bool receive, void *context, uint64_t flags)
-{
-	struct ucm_op *op;
-
-	if (!spares_ensure(ledger, 1))
-		return NULL;
-	op = STAILQ_FIRST(&ledger->spare);
-	STAILQ_REMOVE_HEAD(&ledger->spare, link);
-	ledger->spare_count--;
-	ledger->last_id += 2;
-	op->id = ledger->last_id | receive;
-	op->context = context;
-	op->flags = flags;
-	op->len = op->overflow = 0;
-	op->buf = NULL;
-	op->data = 0;
-	op->source = FI_ADDR_NOTAVAIL;
-	op->ah = NULL;
-	op->marker = false;
-	op->err = 0;
-	return op;
 }
 
 static int status_error(enum ibv_wc_status status, bool receive)
@@ -135,8 +104,8 @@ static int status_error(enum ibv_wc_status status, bool receive)
 }
 
 /* @queue is NULL for a shared receive whose endpoint has been closed. */
-static void op_finish(struct ucm_ledger *ledger, const struct ucm_queue *queue, struct ucm_op *op,
-                      enum ibv_wc_status status)
+static inline void op_finish(struct ucm_ledger *ledger, const struct ucm_queue *queue,
+                             struct ucm_op *op, enum ibv_wc_status status)
 {
 	static const struct ucm_addr unknown;
 
@@ -186,7 +155,8 @@ static void queue_tell(struct ucm_queue *queue, enum ucm_link_news news)
 		queue->tell(queue, news);
 }
 
-static void receive_succeeded(struct ucm_queue *queue, struct ucm_op *op, const struct ibv_wc *wc)
+static inline void receive_succeeded(struct ucm_queue *queue, struct ucm_op *op,
+                                     const struct ibv_wc *wc)
 {
 	if (wc->opcode == IBV_WC_RECV_RDMA_WITH_IMM)
 		op->flags = FI_RMA | FI_REMOTE_WRITE;
@@ -205,8 +175,8 @@ static void receive_succeeded(struct ucm_queue *queue, struct ucm_op *op, const 
 	}
 }
 
-static void op_complete(struct ucm_ledger *ledger, struct ucm_queue *queue, struct ucm_op *op,
-                        const struct ibv_wc *wc)
+static inline void op_complete(struct ucm_ledger *ledger, struct ucm_queue *queue,
+                               struct ucm_op *op, const struct ibv_wc *wc)
 {
 	if (wc->status != IBV_WC_SUCCESS) {
 		op->len = 0;
@@ -263,7 +233,8 @@ bool ucm_ledger_drain(struct ucm_ledger *ledger)
 		struct ibv_wc wcs[BATCH];
 		int count;
 
-		if (!shard->reserved || (srq && !spares_ensure(ledger, BATCH)))
+		if (!shard->reserved ||
+		    (srq && ledger->spare_count < BATCH && !ucm_ledger_grow(ledger)))
 			continue;
 		count = ibv_poll_cq(shard->cq, BATCH, wcs);
 		for (int i = 0; i < count; i++) {

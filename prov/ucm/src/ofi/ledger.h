@@ -99,9 +99,40 @@ static inline void ucm_ledger_unlock(struct ucm_ledger *ledger)
 int ucm_ledger_add_queue(struct ucm_ledger *ledger, struct ucm_queue *queue);
 void ucm_ledger_remove_queue(struct ucm_ledger *ledger, struct ucm_queue *queue);
 
+/* Adds a block of spare records. False if there is no memory. */
+bool ucm_ledger_grow(struct ucm_ledger *ledger);
+
 /* A record with its id set, or NULL. Records are kept for reuse, so this seldom allocates. */
-struct ucm_op *ucm_op_get(struct ucm_ledger *ledger, bool receive, void *context, uint64_t flags);
-void ucm_op_put(struct ucm_ledger *ledger, struct ucm_op *op);
+static inline struct ucm_op *ucm_op_get(struct ucm_ledger *ledger, bool receive, void *context,
+                                        uint64_t flags)
+{
+	struct ucm_op *op;
+
+	if (!ledger->spare_count && !ucm_ledger_grow(ledger))
+		return NULL;
+	op = STAILQ_FIRST(&ledger->spare);
+	STAILQ_REMOVE_HEAD(&ledger->spare, link);
+	ledger->spare_count--;
+	ledger->last_id += 2;
+	op->id = ledger->last_id | receive;
+	op->context = context;
+	op->flags = flags;
+	op->len = op->overflow = 0;
+	op->buf = NULL;
+	op->data = 0;
+	op->source = FI_ADDR_NOTAVAIL;
+	op->ah = NULL;
+	op->marker = false;
+	op->err = 0;
+	return op;
+}
+
+static inline void ucm_op_put(struct ucm_ledger *ledger, struct ucm_op *op)
+{
+	STAILQ_INSERT_HEAD(&ledger->spare, op, link);
+	ledger->spare_count++;
+}
+
 /* Reports a record that is on no list as cancelled. */
 void ucm_op_cancel(struct ucm_queue *queue, struct ucm_op *op);
 /* Cancels all that is pending. Their completions, should they still come, are ignored. */

@@ -48,7 +48,7 @@ static void drain_all(struct ucm_ledger *ledger)
 }
 
 /* Injects must not clog the queue of an application that has no reason to read its CQ. */
-static bool room_make(struct ucm_queue *queue)
+static inline bool room_make(struct ucm_queue *queue)
 {
 	struct ucm_ledger *ledger = queue->ledger;
 
@@ -60,7 +60,7 @@ static bool room_make(struct ucm_queue *queue)
 }
 
 /* Returns 0 with a record to post, 1 if the operation was cancelled instead, or an error. */
-static int op_begin(struct ucm_queue *queue, const struct ucm_post *post, struct ucm_op **op)
+static inline int op_begin(struct ucm_queue *queue, const struct ucm_post *post, struct ucm_op **op)
 {
 	if (!room_make(queue))
 		return -FI_EAGAIN;
@@ -77,7 +77,7 @@ static int op_begin(struct ucm_queue *queue, const struct ucm_post *post, struct
 	return 1;
 }
 
-static int op_end(struct ucm_queue *queue, struct ucm_op *op, int err, const char *call)
+static inline int op_end(struct ucm_queue *queue, struct ucm_op *op, int err, const char *call)
 {
 	if (err) {
 		ucm_op_put(queue->ledger, op);
@@ -91,7 +91,7 @@ static int op_end(struct ucm_queue *queue, struct ucm_op *op, int err, const cha
 	return 0;
 }
 
-static int send_post(struct ucm_queue *queue, struct ibv_send_wr *wr, struct ucm_op *op)
+static inline int send_post(struct ucm_queue *queue, struct ibv_send_wr *wr, struct ucm_op *op)
 {
 	/* A datagram QP has no marker with which to learn the fate of unsignalled sends. */
 	const bool signalled = (op->flags & FI_COMPLETION) || op->marker || op->ah ||

@@ -4,6 +4,6 @@
 #define UCM_ERRORS_H
 
 /* @err is the call's errno, of either sign, or 0 if it set none. Returns a negative errno. */
-int ucm_verbs_error(const char *call, int err);
+int ucm_verbs_error(const char *call, int err) __attribute__((cold));
 
 #endif

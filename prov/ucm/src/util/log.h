@@ -17,7 +17,7 @@ void ucm_escape(const char *in, char *out);
 
 /* Each place that logs has its own allowance, so that a flood of one message hides no other. */
 void ucm_log_write(enum fi_log_level level, const char *func, int line, const char *format, ...)
-        __attribute__((format(printf, 4, 5)));
+        __attribute__((cold, format(printf, 4, 5)));
 
 #define ucm_log(level, ...) ucm_log_write(level, __func__, __LINE__, __VA_ARGS__)
 #define ucm_warn(...) ucm_log(FI_LOG_WARN, __VA_ARGS__)
