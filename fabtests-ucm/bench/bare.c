@@ -21,6 +21,9 @@
 #define SIGNAL_EVERY 16
 #define MAX_GIDS 64
 #define WAIT_MS 1000
+/* What both providers ask of a data QP by default. These set the size of its queues in memory. */
+#define IOV_LIMIT 4
+#define INLINE_MAX 256
 
 enum op {
 	REQ,
@@ -59,9 +62,10 @@ static struct {
 	uint32_t peer_qpn;
 	unsigned int sent;
 	bool armed;
+	uint32_t max_inline;
 	struct ibv_qp **qps;
 	struct slot slots[RECEIVES];
-} bare;
+} bare = { .max_inline = INLINE_MAX };
 
 static void *need(void *object, const char *what)
 {
@@ -115,10 +119,14 @@ static struct ibv_qp *create_qp(enum ibv_qp_type type, uint32_t depth)
 		.qp_type = type,
 		.send_cq = bare.tx_cq,
 		.recv_cq = bare.rx_cq,
-		.cap = { depth, depth, 1, 1, sizeof(struct message) },
+		.cap = { depth, depth, IOV_LIMIT, IOV_LIMIT, bare.max_inline },
 	};
-	struct ibv_qp *qp = NEED(ibv_create_qp(bare.pd, &attr));
+	struct ibv_qp *qp;
 
+	while (!(qp = ibv_create_qp(bare.pd, &attr)) && errno == EINVAL &&
+	       bare.max_inline / 2 >= sizeof(struct message))
+		attr.cap.max_inline_data = bare.max_inline /= 2;
+	need(qp, "ibv_create_qp");
 	move(qp, IBV_QPS_INIT, (struct ibv_qp_attr){ .port_num = PORT, .qkey = QKEY },
 	     IBV_QP_PKEY_INDEX | IBV_QP_PORT |
 	             (type == IBV_QPT_UD ? IBV_QP_QKEY : IBV_QP_ACCESS_FLAGS));
