@@ -303,7 +303,6 @@ bool ucm_pace_expire(struct ucm_cm *cm, struct ucm_conn *conn)
 {
 	struct ucm_flight *flight = &conn->flight;
 	bool adaptive = !cm->schedules[flight->lane].first;
-	uint64_t late = cm->now - conn->timer.due;
 
 	if (flight->phase >= HELD) {
 		if (flight->phase == HELD && awaits_its_turn(cm, conn, flight->first_seq))
@@ -313,8 +312,8 @@ bool ucm_pace_expire(struct ucm_cm *cm, struct ucm_conn *conn)
 		return true;
 	}
 	/* Time that this process spent stopped is not the peer's silence. */
-	if (late > UCM_SECOND && conn->timer.due < deadline(cm, conn))
-		flight->since += late;
+	if (conn->timer.due < deadline(cm, conn))
+		flight->since += cm->now - conn->timer.due;
 	if (cm->now >= deadline(cm, conn)) {
 		UCM_CM_COUNT(cm, timeouts);
 		return false;

@@ -203,6 +203,17 @@ Test(pace, our_own_pause_is_not_the_peers_silence)
 	cr_expect(!link->closed);
 }
 
+Test(pace, a_short_pause_costs_none_of_the_sends_that_were_set)
+{
+	rig.config.retry = 3;
+	rig.config.rep_time = 50;
+	rig_restart();
+	dial();
+	rig.now += 400 * MS;
+	await("timed_out");
+	expect_log("REQ REQ REQ REJ_CM timed_out released");
+}
+
 Test(pace, a_clock_that_steps_back_does_no_harm)
 {
 	dial();
