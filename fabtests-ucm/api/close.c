@@ -275,8 +275,7 @@ TEST(close_purges_the_endpoints_events)
 	struct pair p;
 
 	pair_listen(&p);
-	nobody = p.name;
-	nobody.in6.sin6_port ^= htons(0x4000);
+	nobody = vacant_name(p.name);
 	refused = connect_to(&p.client, &nobody);
 	p.client_ep = connect_to(&p.client, &p.name);
 	p.server_ep = accept_next(&p.server);

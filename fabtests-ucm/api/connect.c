@@ -148,8 +148,7 @@ TEST(no_listener, .on = BOTH)
 	struct pair p;
 
 	pair_listen(&p);
-	name = p.name;
-	name.in6.sin6_port ^= htons(0x4000);
+	name = vacant_name(p.name);
 	CHECK_EQ(expect_connect_error(&p.client, &name, FI_ECONNREFUSED).len, 0);
 
 	idle = pep_create(&p.server);
@@ -162,6 +161,7 @@ TEST(no_listener, .on = BOTH)
 
 TEST(connect_to_nothing_ends_in_one_error, .on = TWO, .env = "FI_UCM_RETRY=3 FI_UCM_REP_TIME=50")
 {
+	struct event event;
 	struct pair p;
 
 	pair_listen(&p);
@@ -169,11 +169,13 @@ TEST(connect_to_nothing_ends_in_one_error, .on = TWO, .env = "FI_UCM_RETRY=3 FI_
 	node_close(&p.server);
 	p.client_ep = connect_to(&p.client, &p.name);
 	start_recv(&p.client, p.client_ep, 8, 1);
-	expect_error(p.client.eq, FI_ETIMEDOUT, &p.client_ep->fid);
+	event = expect_error(p.client.eq, FI_ETIMEDOUT, &p.client_ep->fid);
+	CHECK_HAS(event.text, server_adapter->ip);
+	CHECK_HAS(event.text, "answer");
 	expect_cq_error(p.client.cq, FI_ECANCELED, CTX(1));
 	expect_no_event(p.client.eq);
 	CHECK_EQ(counter(&p.client, "timeouts"), 1);
-	CHECK_GE(counter(&p.client, "resent_req"), 1);
+	CHECK_EQ(counter(&p.client, "resent_req"), 2);
 	CLOSE(p.client_ep);
 	node_close(&p.client);
 }
@@ -369,8 +371,7 @@ TEST(an_active_endpoint_takes_a_chosen_port)
 	struct pair p;
 
 	pair_listen(&p);
-	name = p.name;
-	name.in6.sin6_port ^= htons(0x4000);
+	name = vacant_name(p.name);
 	p.client_ep = ep_open(&p.client, NULL);
 	CHECK_EQ(fi_setname(&p.client_ep->fid, &p.name.sa, p.name.len), -FI_EADDRINUSE);
 	OK(fi_setname(&p.client_ep->fid, &name.sa, name.len));
@@ -490,16 +491,16 @@ TEST(a_full_backlog_delays_clients, .on = BOTH)
 	pair_close(&p);
 }
 
-/* Without an answer, these settings give up well before the accept. */
+/* Without an answer, the client would give up after 4.5 s. The accept's own limit is far off. */
 TEST(a_slow_acceptor_keeps_its_client_waiting, .on = TWO,
-     .env = "FI_UCM_RETRY=4 FI_UCM_REP_TIME=100")
+     .env = "FI_UCM_RETRY=4 FI_UCM_REP_TIME=300 FI_UCM_RTU_TIME=3000")
 {
 	struct pair p;
 
 	pair_listen(&p);
 	p.client_ep = connect_to(&p.client, &p.name);
-	sleep_ms(2500);
-	CHECK_GE(counter(&p.client, "received_mra"), 1);
+	EVENTUALLY(counter(&p.client, "received_mra"));
+	sleep_ms(5000);
 	CHECK_EQ(counter(&p.server, "requests"), 1);
 	CHECK_EQ(counter(&p.server, "qp_created"), 0);
 	p.server_ep = accept_next(&p.server);

@@ -194,8 +194,7 @@ TEST(a_failed_handshake_names_its_peer_and_leaves_the_endpoint_usable)
 
 	service_open(&server);
 	station_open(&client, client_adapter);
-	nobody = server.name;
-	nobody.in6.sin6_port ^= htons(0x4000);
+	nobody = vacant_name(server.name);
 	OK(fi_connect(client.ep, &nobody, NULL, 0));
 	event = expect_error(client.node.eq, FI_ECONNREFUSED, &client.ep->fid);
 	peer = peer_in(&event, "");

@@ -78,7 +78,7 @@ static void check_error_text(const char *text, const char *cause)
 	CHECK_HAS(text, cause);
 }
 
-TEST(eq_errors_name_the_peer_and_the_cause, .on = TWO, .env = "FI_UCM_RETRY=5 FI_UCM_REP_TIME=50")
+TEST(eq_errors_name_the_peer_and_the_cause, .on = TWO)
 {
 	struct name absent = ip_name(server_adapter->ip, 4711);
 	struct pair p;
@@ -90,11 +90,10 @@ TEST(eq_errors_name_the_peer_and_the_cause, .on = TWO, .env = "FI_UCM_RETRY=5 FI
 	pair_disconnect(&p);
 
 	CLOSE(p.pep);
+	p.pep = NULL;
 	check_error_text(expect_connect_error(&p.client, &p.name, FI_ECONNREFUSED).text, "listen");
 	check_error_text(expect_connect_error(&p.client, &absent, FI_ECONNREFUSED).text, "4711");
-	node_close(&p.server);
-	check_error_text(expect_connect_error(&p.client, &p.name, FI_ETIMEDOUT).text, "answer");
-	node_close(&p.client);
+	pair_close(&p);
 }
 
 TEST(cq_errors_name_the_peer_and_the_cause, .on = TWO)

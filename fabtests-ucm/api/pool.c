@@ -33,8 +33,9 @@ TEST(closed_qps_are_used_again, .on = TWO)
 	struct pair p;
 
 	pair_listen(&p);
-	connect_and_close(&p, 8);
-	EVENTUALLY(counter(&p.client, "qp_recycled") >= 8);
+	/* A QP is counted just before it is ready, so the last to be counted may not be yet. */
+	connect_and_close(&p, 9);
+	EVENTUALLY(counter(&p.client, "qp_recycled") >= 9);
 	hits = counter(&p.client, "pool_hits");
 	connect_and_close(&p, 8);
 	CHECK_EQ(counter(&p.client, "pool_hits"), hits + 8);
@@ -57,11 +58,11 @@ TEST(the_pool_keeps_to_its_cap, .on = TWO, .env = "FI_UCM_QP_POOL=3")
 
 TEST(a_chosen_cap_is_filled_ahead_of_demand, .on = TWO, .env = "FI_UCM_QP_POOL=10")
 {
-	struct fid_ep *eps[9]; /* the connection has the tenth */
+	struct fid_ep *eps[8]; /* the connection has one, and the last may not be ready yet */
 	struct pair p;
 
 	pair_open(&p);
-	EVENTUALLY(qps_held(&p.client) == 1 + COUNT_OF(eps));
+	EVENTUALLY(qps_held(&p.client) == 10);
 	for (size_t i = 0; i < COUNT_OF(eps); i++)
 		eps[i] = ep_open(&p.client, NULL);
 	CHECK_EQ(counter(&p.client, "pool_hits"), COUNT_OF(eps));
@@ -132,20 +133,25 @@ static void end_a_life_untidily(struct pair *p)
 		;
 }
 
+/* Each side's one QP comes back for the @nth time, and nothing comes with it. */
+static void await_recycling(const struct pair *p, uint64_t nth)
+{
+	EVENTUALLY(counter(&p->client, "qp_recycled") == nth);
+	EVENTUALLY(counter(&p->server, "qp_recycled") == nth);
+	expect_no_completion(p->client.cq);
+	expect_no_completion(p->server.cq);
+}
+
 TEST(nothing_of_an_earlier_life_reaches_the_next, .on = TWO, .env = "FI_UCM_QP_POOL=1")
 {
 	struct pair p;
 
 	pair_listen(&p);
-	for (int life = 0; life < 3; life++) {
-		const uint64_t hits = counter(&p.client, "pool_hits");
-
+	for (uint64_t round = 0; round < 3; round++) {
 		end_a_life_untidily(&p);
-		EVENTUALLY(qps_held(&p.client) == 1 && qps_held(&p.server) == 1);
-		sleep_ms(1000);
+		await_recycling(&p, 2 * round + 1);
 
 		p.client_ep = ep_open(&p.client, NULL);
-		CHECK_GE(counter(&p.client, "pool_hits"), hits + 1);
 		start_recv(&p.client, p.client_ep, 64, 100);
 		pair_connect(&p);
 		start_send(&p.client, p.client_ep, 32, 101);
@@ -157,7 +163,9 @@ TEST(nothing_of_an_earlier_life_reaches_the_next, .on = TWO, .env = "FI_UCM_QP_P
 		expect_completion(p.client.cq, CTX(101));
 		pair_disconnect(&p);
 		expect_cq_error(p.client.cq, FI_ECANCELED, CTX(100));
+		await_recycling(&p, 2 * round + 2);
 	}
-	CHECK_GE(counter(&p.client, "qp_recycled"), 1);
+	CHECK_EQ(counter(&p.client, "qp_created"), 1);
+	CHECK_EQ(counter(&p.server, "qp_created"), 1);
 	pair_close(&p);
 }

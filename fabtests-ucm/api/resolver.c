@@ -55,22 +55,6 @@ static void send_by_host(const char *bound, const char *dialled)
 	station_close(&server);
 }
 
-TEST(datagram_waits_for_a_peer_that_is_starting)
-{
-	struct station client;
-	uint64_t asked;
-	fi_addr_t addr;
-	ssize_t ret;
-
-	station_open_info(&client, client_info(FI_EP_DGRAM, server_adapter->ip));
-	asked = now_ms();
-	addr = av_add(client.av, client.node.info->dest_addr);
-	EVENTUALLY((ret = fi_inject(client.ep, "x", 1, addr)) != -FI_EAGAIN);
-	CHECK_EQ(ret, -FI_ECONNREFUSED);
-	CHECK_GE(now_ms() - asked, 1900);
-	station_close(&client);
-}
-
 TEST(ipv4, .on = BOTH)
 {
 	connect_by_host(server_adapter->ip, server_adapter->ip);
@@ -135,7 +119,8 @@ TEST(a_caller_that_asks_for_ipv4_sees_only_that, .on = BOTH)
 	pair_close(&p);
 }
 
-TEST(answers_are_cached, .on = TWO)
+/* A request that has to be resent puts the answer in doubt, and asks again. */
+TEST(answers_are_cached, .on = TWO, .env = "FI_UCM_REP_TIME=60000")
 {
 	uint64_t questions;
 	struct pair p;
@@ -163,17 +148,21 @@ TEST(an_absent_server_refuses, .on = BOTH)
 	node_close(&client);
 }
 
-TEST(a_datagram_to_an_absent_server_fails)
+/* The server may be just starting, so refusals are doubted for 2 s. */
+TEST(a_datagram_to_an_absent_server_fails_after_a_grace)
 {
 	const struct name name = ip_name(server_adapter->ip, PORT);
 	struct station client, server;
+	uint64_t asked;
 	fi_addr_t addr;
 	ssize_t ret;
 
 	station_open(&client, client_adapter);
+	asked = now_ms();
 	addr = av_add(client.av, &name);
 	EVENTUALLY((ret = fi_inject(client.ep, "x", 1, addr)) != -FI_EAGAIN);
 	CHECK_EQ(ret, -FI_ECONNREFUSED);
+	CHECK_GE(now_ms() - asked, 1900);
 	station_open_info(&server, server_info(FI_EP_DGRAM, server_adapter->ip));
 	deliver(&client, addr, &server);
 	station_close(&server);

@@ -87,14 +87,13 @@ TEST(a_tiny_cq_under_many_endpoints, .on = BOTH)
 }
 
 struct holdings {
-	size_t qps, cqs, mrs, pds, contexts, fds, threads;
+	size_t qps, cqs, mrs, pds, contexts, fds;
 };
 
 static struct holdings take_stock(void)
 {
 	return (struct holdings){ count_rdma("qp"), count_rdma("cq"),  count_rdma("mr"),
-		                  count_rdma("pd"), count_rdma("ctx"), count_fds(""),
-		                  count_threads() };
+		                  count_rdma("pd"), count_rdma("ctx"), count_fds("") };
 }
 
 static void cycle(struct pair *p, int rounds)
@@ -151,5 +150,6 @@ TEST(closing_the_fabric_returns_everything, .on = BOTH)
 	CHECK_LE(heap_in_use(), heap + slack);
 	after = take_stock();
 	CHECK_MEM(&after, &before, sizeof(before));
-	CHECK_EQ(after.threads, 1);
+	/* The kernel lists a thread for a moment after it was joined. */
+	EVENTUALLY(count_threads() == 1);
 }

@@ -177,14 +177,17 @@ static void touch_shared_objects(struct node *node)
 	counter(node, "connects");
 }
 
+/* A slow machine gets longer than @ms, until @count has reached @least and so means something. */
+static bool goes_on(uint64_t start, uint64_t ms, atomic_uint *count, unsigned int least)
+{
+	const bool enough = atomic_load_explicit(count, memory_order_relaxed) >= least;
+
+	return now_ms() < start + (enough ? ms : PATIENCE_MS);
+}
+
 static void *call_at_random(void *seed)
 {
-	const uint64_t start = now_ms();
-
-	/* A slow machine gets longer, so that the run always means something. */
-	while (now_ms() < start + RUN_MS ||
-	       (atomic_load_explicit(&connections, memory_order_relaxed) < 50 &&
-	        now_ms() < start + PATIENCE_MS)) {
+	for (const uint64_t start = now_ms(); goes_on(start, RUN_MS, &connections, 50);) {
 		const int side = (int)pick(seed, 2);
 		struct slot *slot = &slots[side][pick(seed, SLOTS)];
 		const unsigned int choice = pick(seed, 100);
@@ -249,7 +252,7 @@ static struct station station;
 
 static void *send_and_edit_addresses(void *seed)
 {
-	for (const uint64_t until = now_ms() + RUN_MS / 4; now_ms() < until;) {
+	for (const uint64_t start = now_ms(); goes_on(start, RUN_MS / 4, &successes, 1);) {
 		struct sockaddr_in6 name = station.name.in6;
 		fi_addr_t addr;
 

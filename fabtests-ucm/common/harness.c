@@ -3,6 +3,8 @@
 #include "harness.h"
 
 #define EXCHANGE_SIZE 1000
+/* The provider picks from 1024 up. */
+#define VACANT_PORT 1000
 
 struct fi_info *hints_for(enum fi_ep_type type, const struct adapter *adapter)
 {
@@ -101,6 +103,12 @@ struct name ip_name(const char *ip, uint16_t port)
 	name.in.sin_family = AF_INET;
 	name.len = sizeof(name.in);
 	CHECK_EQ(inet_pton(AF_INET, ip, &name.in.sin_addr), 1);
+	return name;
+}
+
+struct name vacant_name(struct name name)
+{
+	name.in6.sin6_port = htons(VACANT_PORT);
 	return name;
 }
 

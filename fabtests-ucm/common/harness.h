@@ -76,6 +76,8 @@ void node_reopen_cq(struct node *node, struct fi_cq_attr attr);
 struct name name_of(struct fid *fid);
 /* A plain IPv4 or IPv6 address. */
 struct name ip_name(const char *ip, uint16_t port);
+/* The native @name with a port that the provider never picks by itself. */
+struct name vacant_name(struct name name);
 bool same_name(const struct name *name, const void *addr);
 /* A passive endpoint that is bound to the node's EQ and does not listen yet. */
 struct fid_pep *pep_create(const struct node *node);
