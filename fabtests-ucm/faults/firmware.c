@@ -71,8 +71,7 @@ static void *accept_one(void *arg)
 	return NULL;
 }
 
-/* Calls for a peer that has been quick run in the caller's thread, which is then the one to wait.
- */
+/* Calls for a peer that has been quick run in the caller's thread, so only that thread waits. */
 TEST(peer_that_was_quick_stalls_no_other_thread, .on = TWO, .concurrent = true)
 {
 	struct pair pair, earlier;

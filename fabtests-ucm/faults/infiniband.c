@@ -13,11 +13,6 @@ static void present_infiniband(uint8_t ports)
 	shim_tap_install();
 }
 
-static struct shim_qp data_qp(const struct adapter *adapter)
-{
-	return shim_tap_connected_qp(adapter->name);
-}
-
 static void check_path(const struct ibv_ah_attr *path, uint8_t port, uint16_t lid, uint8_t sl)
 {
 	CHECK_EQ(path->is_global, 0);
@@ -286,7 +281,8 @@ TEST(alternate_path_arms_both_qps_and_reports_migration, .on = TWO)
 	pair_close(&pair);
 }
 
-TEST(alternate_path_survives_a_lost_proposal, .on = TWO)
+/* With no keepalive, no ping is lost in the proposal's place. */
+TEST(alternate_path_survives_a_lost_proposal, .on = TWO, .env = NO_KEEPALIVE)
 {
 	struct pair pair;
 

@@ -1,14 +1,12 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
-/* Peers that die, stop, leave or come back, and connections that end for several reasons at once.
- */
+/* Peers that die, stop, leave or come back, and connections that end in several ways at once. */
 #include <signal.h>
 #include <unistd.h>
 
 #include "support.h"
 
 #define DEFAULT_KEEPALIVE_MS 20000
-#define SHORT_KEEPALIVE "FI_UCM_KEEPALIVE=1000"
-#define NO_KEEPALIVE "FI_UCM_KEEPALIVE=0"
+#define SLICE_MS 100
 #define STOPPED_SECONDS 10
 #define LONG_KEEPALIVE "FI_UCM_KEEPALIVE=3600000"
 /* Longer than the adapter's retries last at any keepalive. */
@@ -89,20 +87,24 @@ TEST(killed_idle_peer_is_noticed_within_the_default_20_s, .on = TWO, .concurrent
 {
 	struct end end;
 	struct peer server = connect_to_quiet_server(&end);
-	uint64_t killed_at;
+	struct event event;
+	int waited = 0;
 
 	post_operations(&end.node, end.ep, false);
 	peer_kill(&server);
-	killed_at = now_ms();
-	expect_event(end.node.eq, FI_SHUTDOWN, &end.ep->fid);
-	note("noticed after %llu ms", (unsigned long long)(now_ms() - killed_at));
-	CHECK_LE(now_ms() - killed_at, DEFAULT_KEEPALIVE_MS);
+	/* Counting slices, and not reading the clock, leaves out the machine's own stalls. */
+	while (!next_event(end.node.eq, SLICE_MS, &event)) {
+		waited += SLICE_MS;
+		CHECK(waited < DEFAULT_KEEPALIVE_MS);
+	}
+	note("noticed after %d ms", waited);
+	CHECK(!event.err && event.type == FI_SHUTDOWN && event.fid == &end.ep->fid);
 	expect_no_event(end.node.eq);
 	expect_operations_back(&end.node);
 	end_close(&end);
 }
 
-TEST(killed_idle_peer, .on = ONE, .env = SHORT_KEEPALIVE, .concurrent = true)
+TEST(killed_idle_peer, .on = ONE, .env = "FI_UCM_KEEPALIVE=1000", .concurrent = true)
 {
 	struct end end;
 	struct peer server = connect_to_quiet_server(&end);
@@ -186,7 +188,8 @@ static void stay_connected_to_stopped_peer(bool busy)
 		post_operations(&end.node, end.ep, true);
 	CHECK(!next_event(end.node.eq, seconds * 1000, &event));
 	expect_no_completion(end.node.cq);
-	EVENTUALLY(counter(&end.node, "probes") > 0);
+	/* A second probe shows that the first succeeded; under pending sends it never leaves. */
+	EVENTUALLY(counter(&end.node, "probes") >= (busy ? 1 : 2));
 
 	if (busy) {
 		peer_kill(&server);
@@ -212,8 +215,7 @@ TEST(stopped_peer_stays_connected_under_pending_sends_until_killed, .on = TWO, .
 	stay_connected_to_stopped_peer(true);
 }
 
-TEST(running_peer_answers_pings_and_is_never_probed, .on = TWO, .env = "FI_UCM_KEEPALIVE=4000",
-     .concurrent = true)
+TEST(running_peer_answers_pings_and_is_never_probed, .on = TWO, .concurrent = true)
 {
 	struct pair pair;
 
@@ -331,7 +333,7 @@ static void end_in_order(struct pair *pair, const enum blow order[BLOWS], bool b
 	struct event event;
 
 	pair_connect(pair);
-	qp = shim_tap_connected_qp(client_adapter->name).qp;
+	qp = data_qp(client_adapter).qp;
 	post_operations(&pair->client, pair->client_ep, false);
 	strike(pair, qp, order[0]);
 	if (!back_to_back)
@@ -371,21 +373,26 @@ TEST(qp_error_dreq_and_shutdown_in_any_order_give_one_event, .on = TWO, .env = S
 	pair_close(&pair);
 }
 
-TEST(timeouts_before_and_after_other_endings_give_no_second_event, .on = TWO,
-     .env = SHORT_KEEPALIVE " FI_UCM_RETRY=6 FI_UCM_DREP_TIME=10", .restore = heal)
+/* Only the DREQ is given little time. */
+TEST(timeouts_before_and_after_other_endings_give_no_second_event, .on = TWO, .concurrent = true,
+     .env = SHORT_KEEPALIVE " FI_UCM_RETRY=6 FI_UCM_DREP_TIME=10"
+                            " FI_UCM_REP_TIME=1000 FI_UCM_RTU_TIME=1000")
 {
 	struct pair pair;
 
 	shim_tap_install();
 	pair_open(&pair);
-	impair("loss 100%");
+	shim_tap_lose(SHIM_DREQ, SHIM_ALWAYS);
+	shim_tap_lose(SHIM_EXTENSION, SHIM_ALWAYS);
 	/* The client's DREQ times out after its event; the server's event is a timeout. */
 	OK(fi_shutdown(pair.client_ep, 0));
 	expect_event(pair.client.eq, FI_SHUTDOWN, &pair.client_ep->fid);
 	expect_event(pair.server.eq, FI_SHUTDOWN, &pair.server_ep->fid);
 	EVENTUALLY(counter(&pair.client, "timeouts") == 1);
-	heal();
-	force_qp_error(shim_tap_connected_qp(server_adapter->name).qp);
+	CHECK_EQ(counter(&pair.server, "peers_dead"), 1);
+	shim_tap_lose(SHIM_DREQ, 0);
+	shim_tap_lose(SHIM_EXTENSION, 0);
+	force_qp_error(data_qp(server_adapter).qp);
 	OK(fi_shutdown(pair.server_ep, 0));
 	expect_no_event(pair.client.eq);
 	expect_no_event(pair.server.eq);

@@ -38,8 +38,12 @@ TEST(thousand_connects_and_shutdowns_at_5_percent_loss, .on = TWO, .restore = he
 	survive("loss 5%" DISORDER);
 }
 
+/*
+ * At this rate, about one RC packet in 2,000 runs out of retries, and a last DREQ can be lost for
+ * long enough to be overtaken by a probe. With no keepalive there is neither a limit nor a probe.
+ */
 TEST(thousand_connects_and_shutdowns_at_20_percent_loss, .on = TWO, .restore = heal,
-     .deadline = 300)
+     .env = NO_KEEPALIVE, .deadline = 300)
 {
 	survive("loss 20%" DISORDER);
 }

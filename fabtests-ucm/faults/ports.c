@@ -12,24 +12,11 @@ static void cycle_once(struct pair *pair)
 	pair_close(pair);
 }
 
-static struct shim_qp data_qp(const struct adapter *adapter)
-{
-	const struct shim_qp seen = shim_tap_connected_qp(adapter->name);
-
-	CHECK(seen.qp);
-	return seen;
-}
-
 static void open_watched(struct pair *pair)
 {
 	shim_tap_install();
 	pair_open(pair);
 	pair_exchange(pair);
-}
-
-static void wait_for_port_event(const struct node *node, uint64_t before)
-{
-	EVENTUALLY(counter(node, "port_events") > before);
 }
 
 TEST(port_flap, .restore = remove_spares)
@@ -43,7 +30,7 @@ TEST(port_flap, .restore = remove_spares)
 		const uint64_t before = counter(&pair.server, "port_events");
 
 		shell("ip link set %s down", server_adapter->netdev);
-		wait_for_port_event(&pair.server, before);
+		EVENTUALLY(counter(&pair.server, "port_events") > before);
 		/* A connect that begins meanwhile goes through when the link is back. */
 		pair.client_ep = connect_to(&pair.client, &pair.name);
 		expect_no_event(pair.server.eq);
@@ -58,12 +45,38 @@ TEST(port_flap, .restore = remove_spares)
 	pair_close(&pair);
 }
 
-/* Another address takes the slot while the adapter's own is away. */
-static void move_gid(const struct adapter *adapter, const char *other_ip)
+static bool has_own_gid_at(const struct adapter *adapter, unsigned int index)
 {
-	shell("printf 'addr %%s dev %1$s\\n' 'del %2$s/24' 'add %3$s/32' 'add %2$s/24' | "
-	      "while read -r line; do ip $line; sleep 0.1; done",
-	      adapter->netdev, adapter->ip, other_ip);
+	char path[128], text[INET6_ADDRSTRLEN] = "";
+	uint8_t found[16], own[16];
+	FILE *file;
+
+	(void)snprintf(path, sizeof(path), "/sys/class/infiniband/%s/ports/1/gids/%u",
+	               adapter->name, index);
+	file = fopen(path, "re");
+	CHECK(file && fscanf(file, "%39s", text) == 1);
+	OK(fclose(file));
+	CHECK_EQ(inet_pton(AF_INET6, text, found), 1);
+	adapter_gid(adapter, own);
+	return memcmp(found, own, sizeof(own)) == 0;
+}
+
+/*
+ * Another address is added while the adapter's own is away from @index. The kernel frees a slot
+ * only some time after its last use, so the own address may get it back, and has to leave again.
+ */
+static void move_gid(const struct node *node, const struct adapter *adapter, unsigned int index)
+{
+	static unsigned int other_host = 100;
+
+	do {
+		const uint64_t before = counter(node, "port_events");
+
+		shell("printf 'addr %%s dev %1$s\\n' 'del %2$s/24' 'add 203.0.113.%3$u/32' "
+		      "'add %2$s/24' | ip -batch -",
+		      adapter->netdev, adapter->ip, ++other_host);
+		EVENTUALLY(counter(node, "port_events") >= before + 3);
+	} while (has_own_gid_at(adapter, index));
 }
 
 TEST(gid_moves_to_another_index, .restore = remove_spares)
@@ -76,8 +89,8 @@ TEST(gid_moves_to_another_index, .restore = remove_spares)
 	client_index = data_qp(client_adapter).attr.ah_attr.grh.sgid_index;
 	server_index = data_qp(server_adapter).attr.ah_attr.grh.sgid_index;
 	pair_disconnect(&pair);
-	move_gid(client_adapter, "203.0.113.101");
-	move_gid(server_adapter, "203.0.113.102");
+	move_gid(&pair.client, client_adapter, client_index);
+	move_gid(&pair.server, server_adapter, server_index);
 	reroute_spares();
 
 	pair_connect(&pair);

@@ -189,6 +189,14 @@ void pair_cycle(struct pair *pair)
 	pair_disconnect(pair);
 }
 
+struct shim_qp data_qp(const struct adapter *adapter)
+{
+	const struct shim_qp seen = shim_tap_connected_qp(adapter->name);
+
+	CHECK(seen.qp);
+	return seen;
+}
+
 void force_qp_error(struct ibv_qp *qp)
 {
 	CHECK(qp);

@@ -7,6 +7,12 @@
 #include "shim/shim.h"
 
 #define MESSAGE_SIZE 200
+/*
+ * The adapter gives a connection up after a quarter of the keepalive, and Soft-RoCE stalls with its
+ * machine. So this is the least that suits a test in which a connection must survive.
+ */
+#define SHORT_KEEPALIVE "FI_UCM_KEEPALIVE=8000"
+#define NO_KEEPALIVE "FI_UCM_KEEPALIVE=0"
 
 /* Puts the test's two sides on new adapters; remove_spares() must be its restore function. */
 void use_spares(const char *address_kind);
@@ -52,6 +58,8 @@ fi_addr_t station_connected(const struct station *station, struct event *event);
 void expect_one_shutdown(const struct node *node, const struct fid_ep *ep);
 /* Connects the pair, moves data, and disconnects. */
 void pair_cycle(struct pair *pair);
+/* The tap's record of the data QP that was connected last on @adapter. */
+struct shim_qp data_qp(const struct adapter *adapter);
 void force_qp_error(struct ibv_qp *qp);
 
 #endif

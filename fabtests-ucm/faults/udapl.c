@@ -385,9 +385,8 @@ TEST(we_have_no_listener, .on = BOTH)
 {
 	struct end end;
 	struct peer it = start_listening(&end, NO_LISTENER);
-	struct name name = name_of(&end.pep->fid);
+	const struct name name = vacant_name(name_of(&end.pep->fid));
 
-	name.in6.sin6_port ^= htons(1);
 	peer_send(&it, &name, sizeof(name));
 	finish(&it);
 	expect_no_event(end.node.eq);
@@ -479,7 +478,7 @@ TEST(udapl_client_reaches_the_longest_discriminator, .on = ONE)
 }
 
 /* A slow accept, a silence and an alternate path each make us send a new op to our own kind. */
-TEST(udapl_is_never_sent_an_unknown_op, .on = TWO, .env = "FI_UCM_KEEPALIVE=1000")
+TEST(udapl_is_never_sent_an_unknown_op, .on = TWO, .env = SHORT_KEEPALIVE)
 {
 	struct fi_ucm_alt_path path = { .local_port = 1 };
 	struct end end;
