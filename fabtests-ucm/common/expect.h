@@ -28,8 +28,7 @@ struct completion {
 	char text[256]; /* fi_cq_strerror() of an error entry */
 };
 
-/* These return false if nothing came in time. With a timeout of 0 the queue needs no wait object.
- */
+/* These return false if nothing came in time. A timeout of 0 needs no wait object. */
 bool next_event(struct fid_eq *eq, int timeout_ms, struct event *event);
 bool next_completion(struct fid_cq *cq, int timeout_ms, struct completion *completion);
 

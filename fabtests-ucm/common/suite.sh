@@ -69,6 +69,11 @@ port_bound() {
 	return 1
 }
 
+# Whether fi_pingpong's server listens on its control port.
+pingpong_ready() {
+	port_bound 47592
+}
+
 # run_pair READY SERVER... -- CLIENT...: starts the client once the function READY succeeds.
 run_pair() {
 	local ready=$1 serve=() pid server_status=0 client_status=0 i

@@ -12,7 +12,7 @@
 
 #include <rdma/fi_rma.h>
 
-#include "../common/harness.h"
+#include "../common/dgram.h"
 
 #define PAGE ((size_t)4096)
 #define SIZE (4 * PAGE)
@@ -243,17 +243,18 @@ TEST(a_key_that_the_application_gave_out_dies_with_its_region)
 	pair_close(&p);
 }
 
-static void rdm_send_to_self(const struct node *node, struct fid_ep *ep, fi_addr_t self,
-                             uint8_t *buf, unsigned int seed)
+static void rdm_send_to_self(const struct station *rdm, fi_addr_t self, uint8_t *buf,
+                             unsigned int seed)
 {
+	struct fid_cq *cq = rdm->node.cq;
 	struct completion completion;
 
 	fill(buf, LARGE, seed);
-	OK(fi_recv(ep, buf + LARGE, LARGE, NULL, FI_ADDR_UNSPEC, CTX(1)));
-	EVENTUALLY(!next_completion(node->cq, 0, &completion) &&
-	           !fi_send(ep, buf, LARGE, NULL, self, CTX(2)));
+	OK(fi_recv(rdm->ep, buf + LARGE, LARGE, NULL, FI_ADDR_UNSPEC, CTX(1)));
+	EVENTUALLY(!next_completion(cq, 0, &completion) &&
+	           !fi_send(rdm->ep, buf, LARGE, NULL, self, CTX(2)));
 	for (int i = 0; i < 2; i++) {
-		EVENTUALLY(next_completion(node->cq, 0, &completion));
+		EVENTUALLY(next_completion(cq, 0, &completion));
 		OK(completion.err);
 	}
 	CHECK(is_filled(buf + LARGE, LARGE, seed));
@@ -263,32 +264,21 @@ TEST(rxm_registers_the_buffers_of_large_messages_once)
 {
 	struct fi_info *hints = hints_for(FI_EP_RDM, client_adapter);
 	uint8_t *buf = map(NULL, 2 * LARGE, PRIVATE);
-	struct fid_av *av;
-	struct fid_ep *ep;
-	struct name name;
-	struct node rdm;
+	struct station rdm;
 	fi_addr_t self;
 
 	/* Counters are the port's, and only a domain of the provider itself gives them. */
 	node_open(&p.client, client_adapter);
 	hints->domain_attr->mr_mode &= ~FI_MR_LOCAL;
-	node_open_info(&rdm, info_for(hints, NULL, NULL, 0));
-	OK(fi_av_open(rdm.domain, &(struct fi_av_attr){ .type = FI_AV_TABLE }, &av, NULL));
-	OK(fi_endpoint(rdm.domain, rdm.info, &ep, NULL));
-	OK(fi_ep_bind(ep, &av->fid, 0));
-	OK(fi_ep_bind(ep, &rdm.cq->fid, FI_TRANSMIT | FI_RECV));
-	OK(fi_enable(ep));
-	name = name_of(&ep->fid);
-	CHECK_EQ(fi_av_insert(av, &name.sa, 1, &self, 0, NULL), 1);
+	station_open_info(&rdm, info_for(hints, NULL, NULL, 0));
+	self = av_add(rdm.av, &rdm.name);
 
-	rdm_send_to_self(&rdm, ep, self, buf, 1);
-	rdm_send_to_self(&rdm, ep, self, buf, 2);
+	rdm_send_to_self(&rdm, self, buf, 1);
+	rdm_send_to_self(&rdm, self, buf, 2);
 	CHECK_EQ(hits(), 2);
-	rdm_send_to_self(&rdm, ep, self, map(buf, 2 * LARGE, PRIVATE), 3);
+	rdm_send_to_self(&rdm, self, map(buf, 2 * LARGE, PRIVATE), 3);
 	CHECK_EQ(hits(), 2);
-	CLOSE(ep);
-	CLOSE(av);
-	node_close(&rdm);
+	station_close(&rdm);
 	node_close(&p.client);
 }
 

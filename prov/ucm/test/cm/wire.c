@@ -96,10 +96,10 @@ Test(wire, writes_the_bytes_that_udapl_writes)
 		size_t len = read_vector(vectors[i].name, bytes);
 		uint8_t written[UCM_CM_DATAGRAM_MAX];
 
-		/* uDAPL's REJ_CM has the wrong QP type, and its p_size is often another message's.
-		 */
+		/* uDAPL's REJ_CM has the wrong QP type. */
 		if (vectors[i].op == UCM_OP_REJ_CM)
 			continue;
+		/* Its p_size is often another message's. */
 		bytes[17] = vectors[i].data_len;
 		cr_assert(!ucm_wire_decode(bytes, len, &msg));
 		cr_expect_eq(ucm_wire_encode(&msg, written), len, "%s", vectors[i].name);
