@@ -224,26 +224,42 @@ static void shared_complete(struct ucm_ledger *ledger, const struct ibv_srq *srq
 	op_complete(ledger, queue, op, wc);
 }
 
+/* Takes a batch of completions. Returns true if there may be more. */
+static inline bool shard_drain(struct ucm_ledger *ledger, const struct ucm_shard *shard)
+{
+	const struct ibv_srq *srq;
+	struct ibv_wc wcs[BATCH];
+	int count;
+
+	if (!shard->reserved ||
+	    (shard->shared && ledger->spare_count < BATCH && !ucm_ledger_grow(ledger)))
+		return false;
+	count = ibv_poll_cq(shard->cq, BATCH, wcs);
+	/* Only now, since the pool may have given the shard to another SRQ meanwhile. */
+	srq = shard->srq;
+	for (int i = 0; i < count; i++) {
+		if (!shard->shared)
+			own_complete(ledger, &wcs[i]);
+		else if (srq)
+			shared_complete(ledger, srq, &wcs[i]);
+	}
+	return count == BATCH;
+}
+
 bool ucm_ledger_drain(struct ucm_ledger *ledger)
 {
 	bool more = false;
 
-	for (struct ucm_shard *shard = ledger->set.shards; shard; shard = shard->next) {
-		const struct ibv_srq *srq = shard->srq;
-		struct ibv_wc wcs[BATCH];
-		int count;
-
-		if (!shard->reserved ||
-		    (srq && ledger->spare_count < BATCH && !ucm_ledger_grow(ledger)))
-			continue;
-		count = ibv_poll_cq(shard->cq, BATCH, wcs);
-		for (int i = 0; i < count; i++) {
-			if (srq)
-				shared_complete(ledger, srq, &wcs[i]);
-			else
-				own_complete(ledger, &wcs[i]);
-		}
-		more |= count == BATCH;
-	}
+	for (const struct ucm_shard *shard = ledger->set.shards; shard; shard = shard->next)
+		more |= shard_drain(ledger, shard);
 	return more;
+}
+
+void ucm_ledger_drain_all(struct ucm_ledger *ledger)
+{
+	int left = ledger->set.dev->port.attr.max_cqe;
+
+	/* No shard holds more. The bound keeps new traffic from holding the lock for ever. */
+	while (left > 0 && ucm_ledger_drain(ledger))
+		left -= BATCH;
 }

@@ -140,5 +140,7 @@ void ucm_queue_cancel(struct ucm_queue *queue);
 
 /* Takes a batch of completions from each shard. Returns true if there may be more. */
 bool ucm_ledger_drain(struct ucm_ledger *ledger);
+/* Takes at least every completion that the shards held at the call. */
+void ucm_ledger_drain_all(struct ucm_ledger *ledger);
 
 #endif

@@ -40,13 +40,6 @@ void ucm_queue_detach(struct ucm_queue *queue)
 	ucm_ledger_unlock(ledger);
 }
 
-static void drain_all(struct ucm_ledger *ledger)
-{
-	/* The bound keeps other endpoints' traffic from holding the lock for ever. */
-	for (int pass = 0; pass < 64 && ucm_ledger_drain(ledger); pass++)
-		continue;
-}
-
 /* Injects must not clog the queue of an application that has no reason to read its CQ. */
 static inline bool room_make(struct ucm_queue *queue)
 {
@@ -55,7 +48,7 @@ static inline bool room_make(struct ucm_queue *queue)
 	if (queue->sealed)
 		return ledger->done_count < ledger->done_limit + queue->size;
 	if (queue->count == queue->size && ledger->done_count < ledger->done_limit)
-		drain_all(ledger);
+		ucm_ledger_drain_all(ledger);
 	return queue->count < queue->size;
 }
 
@@ -168,7 +161,7 @@ bool ucm_queue_probe(struct ucm_queue *queue)
 	ucm_ledger_lock(queue->ledger);
 	if (!queue->markers)
 		posted = marker_post(queue);
-	drain_all(queue->ledger);
+	ucm_ledger_drain_all(queue->ledger);
 	ucm_ledger_unlock(queue->ledger);
 	return posted;
 }
@@ -179,7 +172,8 @@ static void pending_await(struct ucm_queue *queue, uint64_t silence, uint64_t li
 	uint64_t start = 0, progress_at = 0, pause = 20;
 	uint32_t least = UINT32_MAX;
 
-	for (drain_all(queue->ledger); queue->count; drain_all(queue->ledger)) {
+	for (ucm_ledger_drain_all(queue->ledger); queue->count;
+	     ucm_ledger_drain_all(queue->ledger)) {
 		const uint64_t now = ucm_now();
 
 		start = start ? start : now;

@@ -47,7 +47,8 @@ static int shard_arm(struct ucm_shard *shard)
 	return err ? ucm_verbs_error("ibv_req_notify_cq", err) : 0;
 }
 
-static int shard_create(struct ucm_cq_set *set, uint64_t entries, struct ucm_shard *_Atomic *out)
+static int shard_create(struct ucm_cq_set *set, uint64_t entries, bool shared,
+                        struct ucm_shard *_Atomic *out)
 {
 	const int size = (int)MIN(entries, (uint64_t)set->dev->port.attr.max_cqe);
 	struct ucm_shard *shard = calloc(1, sizeof(*shard));
@@ -55,6 +56,7 @@ static int shard_create(struct ucm_cq_set *set, uint64_t entries, struct ucm_sha
 
 	if (!shard)
 		return -ENOMEM;
+	shard->shared = shared;
 	shard->cq = ibv_create_cq(set->dev->context, size, shard, set->channel, 0);
 	if (!shard->cq)
 		err = ucm_verbs_error("ibv_create_cq", errno);
@@ -72,7 +74,9 @@ static int shard_create(struct ucm_cq_set *set, uint64_t entries, struct ucm_sha
 
 static bool shard_fits(const struct ucm_shard *shard, uint32_t entries, const struct ibv_srq *srq)
 {
-	if (shard->reserved && (srq || shard->srq))
+	if (shard->shared != (srq != NULL))
+		return false;
+	if (shard->reserved && srq)
 		return shard->srq == srq;
 	return shard->reserved + entries <= (uint32_t)shard->cq->cqe;
 }
@@ -89,7 +93,8 @@ int ucm_cq_set_reserve(struct ucm_cq_set *set, uint32_t entries, struct ibv_srq 
 		total += (uint64_t)(*at)->cq->cqe;
 	/* Every poll visits every shard, so they grow fast to stay few. */
 	if (!*at)
-		err = shard_create(set, srq ? entries : MAX(2 * total, 2 * (uint64_t)entries), at);
+		err = shard_create(set, srq ? entries : MAX(2 * total, 2 * (uint64_t)entries), srq,
+		                   at);
 	if (!err) {
 		*shard = *at;
 		(*shard)->srq = srq;
@@ -101,10 +106,16 @@ int ucm_cq_set_reserve(struct ucm_cq_set *set, uint32_t entries, struct ibv_srq 
 
 void ucm_cq_set_release(struct ucm_cq_set *set, struct ucm_shard *shard, uint32_t entries)
 {
+	struct ibv_wc stale;
+
 	pthread_mutex_lock(&set->lock);
-	shard->reserved -= shard->srq ? 1 : entries;
-	if (!shard->reserved)
+	shard->reserved -= shard->shared ? 1 : entries;
+	if (!shard->reserved) {
 		shard->srq = NULL;
+		/* Not every driver takes a destroyed QP's completions with it. */
+		while (ibv_poll_cq(shard->cq, 1, &stale) > 0)
+			continue;
+	}
 	pthread_mutex_unlock(&set->lock);
 }
 

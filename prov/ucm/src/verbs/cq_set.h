@@ -11,8 +11,9 @@
 struct ucm_shard {
 	struct ucm_shard *_Atomic next; /* shards are only appended, so readers need no lock */
 	struct ibv_cq *cq;
-	struct ibv_srq *_Atomic srq; /* set while the shard serves one SRQ's receives alone */
-	atomic_uint reserved;        /* entries, or QPs if srq is set; written under the lock */
+	bool shared; /* for life: it takes the receives of one SRQ at a time, and nothing else */
+	struct ibv_srq *_Atomic srq; /* that SRQ, while the shard is reserved */
+	atomic_uint reserved;        /* entries, or QPs if shared; written under the lock */
 	atomic_bool armed;
 };
 
@@ -30,6 +31,7 @@ void ucm_cq_set_close(struct ucm_cq_set *set);
 /* With @srq, @entries is its size, and all the QPs that share it share one reservation. */
 int ucm_cq_set_reserve(struct ucm_cq_set *set, uint32_t entries, struct ibv_srq *srq,
                        struct ucm_shard **shard);
+/* The last release of a shard discards the completions that are left in it. */
 void ucm_cq_set_release(struct ucm_cq_set *set, struct ucm_shard *shard, uint32_t entries);
 
 /* Takes the channel's events and arms every shard. Poll afterwards. One thread at a time. */

@@ -313,6 +313,20 @@ static int bin_produce(struct ucm_pool *pool, struct ucm_bin *bin, struct ucm_qp
 	return err;
 }
 
+/*
+ * Produces a QP, at the cost of idle ones if need be. EINVAL means a shape that the adapter cannot
+ * have, but Soft-RoCE also gives it when full, so an unproven shape may cost one idle QP.
+ */
+static int bin_demand(struct ucm_pool *pool, struct ucm_bin *bin, struct ucm_qp **out)
+{
+	for (bool again = false;; again = true) {
+		const int err = bin_produce(pool, bin, out);
+
+		if (!err || (err == -EINVAL && again && !bin->used_count) || !pool_give_way(pool))
+			return err;
+	}
+}
+
 int ucm_pool_get(struct ucm_pool *pool, const struct ucm_qp_shape *shape, struct ucm_qp **qp)
 {
 	struct ucm_counters *counters = pool->dev->counters;
@@ -331,11 +345,8 @@ int ucm_pool_get(struct ucm_pool *pool, const struct ucm_qp_shape *shape, struct
 	*qp = bin_take(pool, &bin->ready, TAILQ_FIRST(&bin->ready));
 	ucm_count(*qp || (pool->cap && !TAILQ_EMPTY(&bin->dirty)) ? &counters->pool_hits
 	                                                          : &counters->pool_misses);
-	while (!*qp) {
-		err = bin_produce(pool, bin, qp);
-		if (!err || !pool_give_way(pool))
-			break;
-	}
+	if (!*qp)
+		err = bin_demand(pool, bin, qp);
 	bin->used_count += !err;
 	pool_unlock(pool);
 	return err;
