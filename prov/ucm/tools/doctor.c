@@ -225,11 +225,13 @@ enum status run_doctor(const struct arguments *args)
 {
 	struct exam exam = { 0 };
 	bool usable;
+	int err;
 
 	check_filter();
 	session_init();
-	if (ucm_port_scan(&exam.ports, &exam.port_count))
-		return complain(STATUS_FAILED, "out of memory");
+	err = ucm_port_scan(&exam.ports, &exam.port_count);
+	if (err)
+		return complain(STATUS_FAILED, "cannot list the adapters: %s", strerror(-err));
 	for (size_t i = 0; i < exam.port_count && !exam.chosen; i++) {
 		if (is_usable(&exam.ports[i]))
 			exam.chosen = &exam.ports[i];
