@@ -1,5 +1,7 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /* Many connections at once, and many in turn. */
+#include <pthread.h>
+
 #include "../common/crowd.h"
 
 #define CROWD (SANITIZED ? 200 : 1000)
@@ -134,6 +136,32 @@ static void open_cycle_close(int rounds)
 	pair_close(&p);
 }
 
+static void *allocate_and_meet(void *barrier)
+{
+	void *volatile block = malloc(1);
+
+	pthread_barrier_wait(barrier);
+	free(block);
+	return NULL;
+}
+
+/*
+ * The C library keeps some memory for each thread that it has ever had at once, and the load
+ * decides how many workers the provider starts.
+ */
+static void warm_up_threads(void)
+{
+	pthread_barrier_t barrier;
+	pthread_t threads[16];
+
+	OK(pthread_barrier_init(&barrier, NULL, COUNT_OF(threads)));
+	for (size_t i = 0; i < COUNT_OF(threads); i++)
+		OK(pthread_create(&threads[i], NULL, allocate_and_meet, &barrier));
+	for (size_t i = 0; i < COUNT_OF(threads); i++)
+		OK(pthread_join(threads[i], NULL));
+	OK(pthread_barrier_destroy(&barrier));
+}
+
 TEST(closing_the_fabric_returns_everything, .on = BOTH)
 {
 	/* The allocator keeps freed blocks for each thread, which count as in use. */
@@ -143,6 +171,7 @@ TEST(closing_the_fabric_returns_everything, .on = BOTH)
 
 	/* The first use may load libraries and list devices, which stay. */
 	open_cycle_close(1);
+	warm_up_threads();
 	before = take_stock();
 	heap = heap_in_use();
 	for (int i = 0; i < 5; i++)
