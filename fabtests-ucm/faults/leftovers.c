@@ -14,7 +14,7 @@ enum {
 static struct shim_verbs next;
 /* The server's sends go elsewhere, so that only the shared receives reuse its hardware CQs. */
 static struct fid_cq *send_cq;
-static atomic_bool completions_are_late, qps_are_invalid;
+static atomic_bool completions_are_late, qps_are_invalid, resetting, refused;
 
 static int poll_late(struct ibv_cq *cq, int count, struct ibv_wc *wc)
 {
@@ -155,5 +155,45 @@ TEST(a_qp_that_can_never_be_made_does_not_empty_the_pool, .concurrent = true)
 	pair.client.info->tx_attr->size = DEPTH + 1;
 	CHECK_EQ(try_ep_open(&pair.client, pair.client.info, &ep), -FI_EINVAL);
 	CHECK_EQ(counter(&pair.client, "qp_destroyed"), 1);
+	pair_close(&pair);
+}
+
+static struct ibv_qp *create_and_note(struct ibv_pd *pd, struct ibv_qp_init_attr *attr)
+{
+	struct ibv_qp *qp = next.create_qp(pd, attr);
+
+	if (!qp)
+		refused = true;
+	return qp;
+}
+
+/* Keeps the QP out of the pool until the adapter has run out, and a while longer. */
+static int reset_slowly(struct ibv_qp *qp, struct ibv_qp_attr *attr, int mask)
+{
+	if (attr->qp_state == IBV_QPS_RESET && !atomic_exchange(&resetting, true)) {
+		EVENTUALLY(refused);
+		sleep_ms(QUIET_MS);
+	}
+	return next.modify_qp(qp, attr, mask);
+}
+
+TEST(a_full_adapter_waits_for_the_qp_that_is_being_reset, .concurrent = true)
+{
+	struct fid_ep *eps[2];
+	struct pair pair;
+
+	shim_slow_install();
+	next = *shim_top();
+	shim_top()->create_qp = create_and_note;
+	shim_top()->modify_qp = reset_slowly;
+	pair_listen(&pair);
+	shim_slow_limit_qps(COUNT_OF(eps));
+	pair_cycle(&pair);
+	EVENTUALLY(resetting);
+	pair.client.info->tx_attr->size = DEPTH;
+	for (size_t i = 0; i < COUNT_OF(eps); i++)
+		OK(try_ep_open(&pair.client, pair.client.info, &eps[i]));
+	for (size_t i = 0; i < COUNT_OF(eps); i++)
+		CLOSE(eps[i]);
 	pair_close(&pair);
 }

@@ -47,6 +47,8 @@ struct ucm_pool {
 	TAILQ_HEAD(, ucm_bin) bins; /* the one last asked for comes first */
 	size_t ready_count;
 	uint64_t last_get;
+	bool working; /* ucm_pool_work() has a QP in hand */
+	uint64_t works_ended;
 };
 
 int ucm_pool_create(struct ucm_dev *dev, struct ucm_pool **pool)
@@ -320,9 +322,17 @@ static int bin_produce(struct ucm_pool *pool, struct ucm_bin *bin, struct ucm_qp
 static int bin_demand(struct ucm_pool *pool, struct ucm_bin *bin, struct ucm_qp **out)
 {
 	for (bool again = false;; again = true) {
+		const uint64_t works = pool->works_ended;
 		const int err = bin_produce(pool, bin, out);
 
-		if (!err || (err == -EINVAL && again && !bin->used_count) || !pool_give_way(pool))
+		if (!err || (err == -EINVAL && again && !bin->used_count))
+			return err;
+		if (pool_give_way(pool))
+			continue;
+		/* The background thread may have the last idle QP, or have just returned it. */
+		while (pool->working && works == pool->works_ended)
+			pthread_cond_wait(&pool->not_busy, &pool->lock);
+		if (works == pool->works_ended)
 			return err;
 	}
 }
@@ -448,9 +458,15 @@ void ucm_pool_work(struct ucm_pool *pool)
 	bin = bin_with_dirty(pool);
 	if (!bin && spare_time(pool) <= ucm_now())
 		bin = TAILQ_FIRST(&pool->bins);
-	if (bin && pool->ready_count >= pool->cap)
-		bin_shed(pool, bin, &bin->dirty);
-	else if (bin)
-		bin_stock(pool, bin);
+	if (bin) {
+		pool->working = true;
+		if (pool->ready_count >= pool->cap)
+			bin_shed(pool, bin, &bin->dirty);
+		else
+			bin_stock(pool, bin);
+		pool->working = false;
+		pool->works_ended++;
+		pthread_cond_broadcast(&pool->not_busy);
+	}
 	pool_unlock(pool);
 }

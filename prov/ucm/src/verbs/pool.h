@@ -59,7 +59,7 @@ void ucm_pool_prepare(struct ucm_pool *pool);
 
 /* When ucm_pool_work() next has something to do, or UCM_NEVER. Takes no lock. */
 uint64_t ucm_pool_next_timer(const struct ucm_pool *pool);
-/* Resets, destroys or makes one QP. For a background thread. */
+/* Resets, destroys or makes one QP. For one background thread. */
 void ucm_pool_work(struct ucm_pool *pool);
 
 #endif
