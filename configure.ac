@@ -25,7 +25,8 @@ AC_CHECK_HEADER([uthash.h], [],
 	[AC_MSG_ERROR([uthash.h is required (uthash-dev or uthash-devel)])])
 AC_CHECK_HEADERS([sys/sdt.h])
 
-PKG_CHECK_MODULES([CRITERION], [criterion], [have_criterion=yes], [have_criterion=no])
+PKG_CHECK_MODULES([CRITERION], [criterion], [have_criterion=yes], [have_criterion=no
+	AC_MSG_WARN([without Criterion, make check leaves out the unit tests])])
 AM_CONDITIONAL([HAVE_CRITERION], [test "$have_criterion" = yes])
 AC_CHECK_HEADER([dat2/udat.h], [have_udapl=yes], [have_udapl=no])
 AM_CONDITIONAL([HAVE_UDAPL], [test "$have_udapl" = yes])
