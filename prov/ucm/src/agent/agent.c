@@ -13,6 +13,7 @@
 #include "util/log.h"
 #include "util/macros.h"
 #include "util/os.h"
+#include "util/patience.h"
 #include "util/settings.h"
 
 /* A departing agent waits for its peers while they keep confirming, but not for ever. */
@@ -179,9 +180,7 @@ free_agent:
 /* No kernel agent resends for a process that has gone, so its last DREQs must get through now. */
 static void agent_linger(struct ucm_agent *agent)
 {
-	const uint64_t start = ucm_now();
-	uint64_t progress_at = start;
-	size_t least = SIZE_MAX;
+	struct ucm_patience patience = { .silence = LINGER_SILENCE, .total = LINGER_MAX };
 
 	for (;;) {
 		size_t left;
@@ -194,11 +193,7 @@ static void agent_linger(struct ucm_agent *agent)
 		                   : ucm_cm_closing(agent->cm) + agent->unsent +
 		                             !ucm_cm_qp_is_idle(&agent->cm_qp);
 		ucm_agent_unlock(agent);
-		if (left < least) {
-			least = left;
-			progress_at = now;
-		}
-		if (!left || now - progress_at > LINGER_SILENCE || now - start > LINGER_MAX)
+		if (!ucm_patience_lasts(&patience, left, now))
 			return;
 		ucm_sleep(UCM_MSEC);
 	}

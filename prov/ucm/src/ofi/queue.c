@@ -5,6 +5,7 @@
 #include "util/errors.h"
 #include "util/macros.h"
 #include "util/os.h"
+#include "util/patience.h"
 #include "verbs/buffer.h"
 
 #define UNSIGNALLED_MAX 64
@@ -169,23 +170,14 @@ bool ucm_queue_probe(struct ucm_queue *queue)
 /* Entered and left with the lock held. */
 static void pending_await(struct ucm_queue *queue, uint64_t silence, uint64_t limit)
 {
-	uint64_t start = 0, progress_at = 0, pause = 20;
-	uint32_t least = UINT32_MAX;
+	struct ucm_patience patience = { .silence = silence, .total = limit };
 
-	for (ucm_ledger_drain_all(queue->ledger); queue->count;
-	     ucm_ledger_drain_all(queue->ledger)) {
-		const uint64_t now = ucm_now();
-
-		start = start ? start : now;
-		if (queue->count < least) {
-			least = queue->count;
-			progress_at = now;
-		}
-		if (now - progress_at > silence || now - start > limit)
+	for (uint64_t pause = 20;; pause = MIN(2 * pause, UCM_MSEC)) {
+		ucm_ledger_drain_all(queue->ledger);
+		if (!ucm_patience_lasts(&patience, queue->count, ucm_now()))
 			return;
 		ucm_ledger_unlock(queue->ledger);
 		ucm_sleep(pause);
-		pause = MIN(2 * pause, UCM_MSEC);
 		ucm_ledger_lock(queue->ledger);
 	}
 }
