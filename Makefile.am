@@ -3,6 +3,8 @@ ACLOCAL_AMFLAGS = -I m4
 AM_CPPFLAGS = -D_GNU_SOURCE -DHASH_NONFATAL_OOM=1 -I$(srcdir)/include -I$(srcdir)/prov/ucm/src \
 	$(FABRIC_CFLAGS) $(VERBS_CFLAGS)
 AM_CFLAGS = $(UCM_CFLAGS)
+# For the provider's own code. These let the compiler inline it, and call libc without a detour.
+provider_cflags = $(AM_CFLAGS) -fvisibility=hidden -fno-plt
 
 # The fragments below append to these.
 bin_PROGRAMS =
