@@ -300,10 +300,39 @@ TEST(atomics_that_the_adapter_lacks_are_refused)
 	CHECK_LE(fi_compare_atomicvalid(p.client_ep, FI_UINT64, FI_CSWAP_GT, &count), -1);
 	CHECK_LE(fi_atomic(p.client_ep, buf, 1, desc, 0, t.addr, t.key, FI_UINT64, FI_PROD, NULL),
 	         -1);
-	CHECK_LE(fi_fetch_atomic(p.client_ep, buf, 2, desc, buf, desc, 0, t.addr, t.key, FI_UINT64,
-	                         FI_SUM, NULL),
-	         -1);
 	expect_no_completion(p.client.cq);
 	pair_exchange(&p);
+	pair_close(&p);
+}
+
+TEST(an_atomic_is_one_element_of_a_registered_region)
+{
+	struct pair p;
+	const struct target t = open_rma(&p);
+	void *buf = p.client.buf, *desc = p.client.desc;
+	struct fi_ioc element = { buf, 1 };
+	struct fi_rma_ioc target = { t.addr, 1, t.key };
+	const struct fi_msg_atomic msg = {
+		.msg_iov = &element,
+		.desc = &desc,
+		.iov_count = 1,
+		.rma_iov = &target,
+		.rma_iov_count = 1,
+		.datatype = FI_UINT64,
+		.op = FI_ATOMIC_WRITE,
+	};
+
+	CHECK_EQ(fi_atomicmsg(p.client_ep, &msg, FI_TAGGED), -FI_EBADFLAGS);
+	element.count = 0;
+	CHECK_EQ(fi_atomicmsg(p.client_ep, &msg, 0), -FI_EINVAL);
+	element.count = 2;
+	CHECK_EQ(fi_atomicmsg(p.client_ep, &msg, 0), -FI_EMSGSIZE);
+	CHECK_EQ(fi_fetch_atomic(p.client_ep, NULL, 2, NULL, buf, desc, 0, t.addr, t.key, FI_UINT64,
+	                         FI_ATOMIC_READ, NULL),
+	         -FI_EMSGSIZE);
+	CHECK_EQ(fi_compare_atomic(p.client_ep, buf, 2, desc, buf, desc, buf, desc, 0, t.addr,
+	                           t.key, FI_UINT64, FI_CSWAP, NULL),
+	         -FI_EMSGSIZE);
+	expect_no_completion(p.client.cq);
 	pair_close(&p);
 }

@@ -63,24 +63,31 @@ int ucm_atomic_query(struct fid_domain *domain, enum fi_datatype datatype, enum 
 	return 0;
 }
 
-static bool is_one_element(const struct fi_ioc *ioc, size_t count)
+static int operand_check(const struct fi_ioc *ioc, size_t count)
 {
-	return count == 1 && ioc && ioc->count == 1 && ioc->addr;
+	if (count > 1 || (count && ioc && ioc->count > 1))
+		return ucm_fail(-FI_EMSGSIZE, "an atomic works on one element");
+	if (!count || !ioc || !ioc->count || !ioc->addr)
+		return ucm_fail(-FI_EINVAL, "an operand of the atomic is missing");
+	return 0;
 }
 
 static int operands_check(const struct operation *operation, const struct fi_msg_atomic *msg,
                           const struct operands *operands)
 {
-	if (msg->rma_iov_count != 1 || !msg->rma_iov ||
-	    (operation->op != FI_ATOMIC_READ && !is_one_element(msg->msg_iov, msg->iov_count)) ||
-	    (operation->family != FAMILY_PLAIN &&
-	     !is_one_element(operands->result, operands->result_count)) ||
-	    (operation->family == FI_COMPARE_ATOMIC &&
-	     !is_one_element(operands->compare, operands->compare_count)))
-		return ucm_fail(-FI_EINVAL, "each operand of an atomic is exactly one element");
+	int err = 0;
+
+	if (msg->rma_iov_count != 1 || !msg->rma_iov)
+		return ucm_fail(-FI_EINVAL, "an atomic has exactly one target");
 	if (msg->rma_iov->addr % element_size(msg->datatype))
 		return ucm_fail(-FI_EINVAL, "the target of an atomic is not aligned");
-	return 0;
+	if (operation->op != FI_ATOMIC_READ)
+		err = operand_check(msg->msg_iov, msg->iov_count);
+	if (!err && operation->family != FAMILY_PLAIN)
+		err = operand_check(operands->result, operands->result_count);
+	if (!err && operation->family == FI_COMPARE_ATOMIC)
+		err = operand_check(operands->compare, operands->compare_count);
+	return err;
 }
 
 static void target_fill(const struct operation *operation, const struct fi_msg_atomic *msg,
@@ -115,6 +122,9 @@ static ssize_t atomic_post(struct fid_ep *fid, uint64_t family, const struct fi_
 	if (!operation)
 		return ucm_fail(msg ? -FI_EOPNOTSUPP : -FI_EINVAL,
 		                "that atomic operation or datatype is not supported");
+	if (flags & FI_TAGGED)
+		return ucm_fail(-FI_EBADFLAGS,
+		                "the target of an atomic cannot be a tagged receive");
 	if (fetches && (flags & FI_REMOTE_CQ_DATA))
 		return ucm_fail(-FI_EBADFLAGS, "an atomic that fetches carries no CQ data");
 	err = operands_check(operation, msg, operands);
