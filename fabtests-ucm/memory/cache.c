@@ -415,7 +415,23 @@ TEST(what_cannot_be_registered_is_refused)
 	CHECK_EQ(fi_mr_reg(domain, NULL, 1, FI_SEND, 0, 0, 0, &mr, NULL), -FI_EFAULT);
 	CHECK_EQ(fi_mr_regattr(domain, NULL, 0, &mr), -FI_EINVAL);
 	CHECK_EQ(fi_mr_regattr(domain, &attr, UINT64_C(1) << 40, &mr), -FI_EBADFLAGS);
-	attr.iface = FI_HMEM_CUDA;
-	CHECK_EQ(fi_mr_regattr(domain, &attr, 0, &mr), -FI_ENOSYS);
+	attr.auth_key = (uint8_t[]){ 1 };
+	attr.auth_key_size = 1;
+	CHECK_EQ(fi_mr_regattr(domain, &attr, 0, &mr), -FI_EINVAL);
+	node_close(&p.client);
+}
+
+/* fi_mr(3) lets a program without FI_HMEM leave these fields unset. */
+TEST(the_fields_for_device_memory_are_ignored)
+{
+	const struct iovec iov = { map(NULL, SIZE, PRIVATE), SIZE };
+	struct fi_mr_attr attr = { .mr_iov = &iov, .iov_count = 1, .access = FI_SEND };
+	struct fid_mr *mr;
+
+	memset(&attr.iface, 0x5a, sizeof(attr.iface));
+	memset(&attr.device, 0x5a, sizeof(attr.device));
+	node_open(&p.client, client_adapter);
+	OK(fi_mr_regattr(p.client.domain, &attr, 0, &mr));
+	CLOSE(mr);
 	node_close(&p.client);
 }

@@ -148,9 +148,9 @@ static int mr_regattr(struct fid *fid, const struct fi_mr_attr *attr, uint64_t f
 
 	if (!attr)
 		return ucm_fail(-FI_EINVAL, "fi_mr_regattr: attr is NULL");
-	/* An older application's structure ends before iface. */
-	if (domain->fabric->fid.api_version >= FI_VERSION(1, 10) && attr->iface != FI_HMEM_SYSTEM)
-		return ucm_fail(-FI_ENOSYS, "fi_mr_regattr: device memory is not supported");
+	/* An older application's structure ends before the key. Without FI_HMEM, iface is unset. */
+	if (domain->fabric->fid.api_version >= FI_VERSION(1, 5) && attr->auth_key_size)
+		return ucm_fail(-FI_EINVAL, "fi_mr_regattr: authorization keys are not supported");
 	return mr_regv(fid, attr->mr_iov, attr->iov_count, attr->access, attr->offset,
 	               attr->requested_key, flags, mr_fid, attr->context);
 }
