@@ -265,6 +265,28 @@ TEST(connect_does_not_wait_for_the_answer)
 	pair_close(&p);
 }
 
+/* Steady handshakes keep the progress thread asleep, and it alone runs the resolver's timers. */
+TEST(a_question_is_repeated_amid_steady_handshakes)
+{
+	const struct name mute = ip_name("127.0.0.1", PORT);
+	const int fd = bind_udp(&mute);
+	struct fid_ep *asking;
+	struct name vacant;
+	struct pair p;
+
+	pair_listen(&p);
+	vacant = vacant_name(p.name);
+	asking = connect_to(&p.client, &mute);
+	for (const uint64_t until = now_ms() + PATIENCE_MS;
+	     counter(&p.client, "resolver_questions") < 6;) {
+		CHECK(now_ms() < until);
+		expect_connect_error(&p.client, &vacant, FI_ECONNREFUSED);
+	}
+	CLOSE(asking);
+	close(fd);
+	pair_close(&p);
+}
+
 /* The name is usually asked for before the server's answer has come. */
 TEST(the_name_given_during_a_look_up_is_the_one_that_the_peer_sees, .on = TWO)
 {

@@ -86,6 +86,9 @@ static int threads_start(struct ucm_agent *agent)
 	agent->kick_fd = ucm_signal_open();
 	if (agent->kick_fd < 0)
 		return agent->kick_fd;
+	agent->lease_fd = ucm_alarm_open();
+	if (agent->lease_fd < 0)
+		return agent->lease_fd;
 	agent->pool_job.run = pool_job_run;
 	err = ucm_jobs_start(&agent->jobs, &agent->lock, agent->dev.counters, worker_settle);
 	if (!err)
@@ -112,6 +115,8 @@ static void agent_stop(struct ucm_agent *agent)
 	threads_stop(agent);
 	if (agent->kick_fd >= 0)
 		close(agent->kick_fd);
+	if (agent->lease_fd >= 0)
+		close(agent->lease_fd);
 	if (agent->cm)
 		ucm_cm_destroy(agent->cm);
 	ucm_remotes_clear(agent);
@@ -133,7 +138,7 @@ static int agent_start(struct ucm_agent *agent)
 	ucm_agent_name(agent, NULL, &name);
 	ucm_stats_set_name(agent->stats, &name);
 	pthread_mutex_init(&agent->lock, NULL);
-	agent->kick_fd = -1;
+	agent->kick_fd = agent->lease_fd = -1;
 	err = ucm_pool_create(&agent->dev, &agent->pool);
 	if (!err)
 		err = ucm_resolver_create(agent->dev.counters, &agent->resolver);

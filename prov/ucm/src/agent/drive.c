@@ -103,6 +103,26 @@ static void thread_alert(struct ucm_agent *agent)
 		thread_kick(agent);
 }
 
+/*
+ * Services on an application thread, and lets the progress thread sleep on. Moving its alarm is
+ * one system call, while its looking in takes a processor from this process or a neighbour.
+ */
+static void service_and_renew(struct ucm_agent *agent)
+{
+	uint64_t until;
+
+	ucm_agent_service(agent);
+	agent->driven_at = agent->now;
+	if (!agent->thread_stands_aside || !agent->thread_wakes_at)
+		return;
+	/* The resolver's timers are the only ones that the application does not run. */
+	until = MIN(ucm_agent_covered_until(agent), ucm_resolver_next_timer(agent->resolver));
+	if (until >= agent->thread_wakes_at + BATCH_TIME) {
+		ucm_alarm_set(agent->lease_fd, until);
+		agent->thread_wakes_at = until;
+	}
+}
+
 static bool may_batch(const struct ucm_agent *agent)
 {
 	return agent->now - agent->flushed_at < BATCH_TIME &&
@@ -166,7 +186,7 @@ void ucm_agent_finish(struct ucm_agent *agent)
 	else if (agent->burst < BURST_CALLS)
 		agent->burst++;
 	if (agent->now - agent->received_at > BATCH_TIME)
-		ucm_agent_service(agent);
+		service_and_renew(agent);
 	drive(agent);
 }
 
@@ -178,7 +198,7 @@ bool ucm_agent_poll(struct ucm_agent *agent)
 	if (pthread_mutex_trylock(&agent->lock))
 		return false;
 	agent->now = ucm_now();
-	ucm_agent_service(agent);
+	service_and_renew(agent);
 	busy = agent->now - agent->traffic_at < SPIN_TIME;
 	stuck = !busy && agent->handshakes;
 	agent->burst = 0;

@@ -16,7 +16,8 @@ struct ucm_agent {
 	/* Fixed while the agent exists, and thread-safe in themselves. */
 	struct ucm_dev dev;
 	struct ucm_pool *pool;
-	int kick_fd; /* wakes the progress thread */
+	int kick_fd;  /* wakes the progress thread */
+	int lease_fd; /* does so when the application's lease ends */
 	pthread_t thread;
 	bool has_thread;
 	atomic_bool stopping;
@@ -43,6 +44,7 @@ struct ucm_agent {
 	unsigned int burst;       /* calls in close succession since an EQ was last found empty */
 	unsigned int waiters;     /* application threads asleep on its channel */
 	bool thread_watches;      /* the progress thread is asleep on its channel */
+	bool thread_stands_aside; /* it is asleep on lease_fd */
 	int resolver_fd;          /* as the progress thread last saw it */
 	uint64_t thread_wakes_at; /* 0 while it is awake or has been kicked */
 };

@@ -15,6 +15,7 @@
 
 enum {
 	FD_KICK,
+	FD_LEASE,
 	FD_ASYNC,
 	FD_CHANNEL,
 	FD_RESOLVER,
@@ -121,6 +122,7 @@ static uint64_t sleep_prepare(struct ucm_agent *agent, struct pollfd fds[FD_COUN
 {
 	uint64_t until = ucm_agent_covered_until(agent);
 
+	agent->thread_stands_aside = until;
 	agent->thread_watches = !until && !agent->dead;
 	if (agent->thread_watches)
 		ucm_agent_arm(agent);
@@ -129,6 +131,7 @@ static uint64_t sleep_prepare(struct ucm_agent *agent, struct pollfd fds[FD_COUN
 		until = agent->now + UNARMED_INTERVAL;
 
 	fds[FD_KICK].fd = agent->kick_fd;
+	fds[FD_LEASE].fd = agent->thread_stands_aside ? agent->lease_fd : -1;
 	fds[FD_ASYNC].fd = agent->dead ? -1 : agent->dev.context->async_fd;
 	fds[FD_CHANNEL].fd = agent->thread_watches ? agent->cm_qp.channel->fd : -1;
 	fds[FD_RESOLVER].fd = agent->resolver_fd = ucm_resolver_fd(agent->resolver);
@@ -167,9 +170,13 @@ void *ucm_agent_thread(void *arg)
 	ucm_agent_lock(agent);
 	while (!agent->stopping) {
 		struct pollfd fds[FD_COUNT];
-		const uint64_t until = sleep_prepare(agent, fds);
+		uint64_t until = sleep_prepare(agent, fds);
 
 		agent->thread_wakes_at = MAX(until, 1);
+		if (agent->thread_stands_aside) {
+			ucm_alarm_set(agent->lease_fd, until);
+			until = UCM_NEVER;
+		}
 		pthread_mutex_unlock(&agent->lock);
 		ucm_poll(fds, FD_COUNT, until);
 		ucm_agent_lock(agent);

@@ -6,6 +6,7 @@
 #include <signal.h>
 #include <sys/eventfd.h>
 #include <sys/random.h>
+#include <sys/timerfd.h>
 #include <time.h>
 
 static struct timespec to_timespec(uint64_t time)
@@ -79,6 +80,20 @@ void ucm_signal_clear(int fd)
 	eventfd_t count;
 
 	eventfd_read(fd, &count);
+}
+
+int ucm_alarm_open(void)
+{
+	const int fd = timerfd_create(CLOCK_MONOTONIC, TFD_CLOEXEC);
+
+	return fd < 0 ? -errno : fd;
+}
+
+void ucm_alarm_set(int fd, uint64_t time)
+{
+	const struct itimerspec once = { .it_value = to_timespec(time) };
+
+	timerfd_settime(fd, TFD_TIMER_ABSTIME, &once, NULL);
 }
 
 int ucm_set_nonblocking(int fd)

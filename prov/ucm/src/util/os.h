@@ -29,6 +29,10 @@ int ucm_signal_open(void);
 void ucm_signal_raise(int fd);
 void ucm_signal_clear(int fd);
 
+/* A descriptor that is readable from the time last set, which is not 0. Opens as the above. */
+int ucm_alarm_open(void);
+void ucm_alarm_set(int fd, uint64_t time);
+
 /* These return 0 or a negative errno. */
 int ucm_set_nonblocking(int fd);
 int ucm_random(void *buf, size_t len);
