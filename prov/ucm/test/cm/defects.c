@@ -339,14 +339,16 @@ static void expect_source_drop(const struct ucm_cm_route *from, const struct ucm
 Test(defects, trusted_source)
 {
 	for (int lid_routed = 0; lid_routed < 2; lid_routed++) {
-		struct ucm_cm_route from = host_route(FAR + 1, NEAR);
+		struct ucm_cm_route from = host_route(FAR, NEAR);
 		struct ucm_msg dreq;
 
 		rig.config.lid_routed = lid_routed;
 		rig_restart();
 		reach(UCM_ESTABLISHED, true);
 		dreq = far_msg(UCM_OP_DREQ);
+		from.qpn++;
 		expect_source_drop(&from, &dreq);
+		from = host_route(FAR + 1, NEAR);
 		from.qpn = dreq.src.cm_qpn;
 		expect_source_drop(&from, &dreq);
 		from.lid = dreq.src.lid = 0xc000;
