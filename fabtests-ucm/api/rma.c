@@ -327,6 +327,9 @@ TEST(an_atomic_is_one_element_of_a_registered_region)
 	CHECK_EQ(fi_atomicmsg(p.client_ep, &msg, 0), -FI_EINVAL);
 	element.count = 2;
 	CHECK_EQ(fi_atomicmsg(p.client_ep, &msg, 0), -FI_EMSGSIZE);
+	CHECK_EQ(fi_fetch_atomic(p.client_ep, buf, 2, desc, buf, desc, 0, t.addr, t.key, FI_UINT64,
+	                         FI_SUM, NULL),
+	         -FI_EMSGSIZE);
 	CHECK_EQ(fi_fetch_atomic(p.client_ep, NULL, 2, NULL, buf, desc, 0, t.addr, t.key, FI_UINT64,
 	                         FI_ATOMIC_READ, NULL),
 	         -FI_EMSGSIZE);

@@ -349,6 +349,7 @@ Test(defects, trusted_source)
 		from.qpn++;
 		expect_source_drop(&from, &dreq);
 		from = host_route(FAR + 1, NEAR);
+		expect_source_drop(&from, &dreq);
 		from.qpn = dreq.src.cm_qpn;
 		expect_source_drop(&from, &dreq);
 		from.lid = dreq.src.lid = 0xc000;
