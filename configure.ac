@@ -48,6 +48,9 @@ UCM_CFLAGS="-std=c11 -pthread -Wall -Wextra -Wshadow -Wstrict-prototypes -Wmissi
 # Function tables fix the parameters of most functions in a provider.
 UCM_CFLAGS="$UCM_CFLAGS -Wno-unused-parameter"
 AS_IF([test "$enable_werror" = yes], [UCM_CFLAGS="$UCM_CFLAGS -Werror"])
+AC_ARG_ENABLE([debug],
+	[AS_HELP_STRING([--enable-debug], [check lock order and invariants, and abort on a breach])])
+AS_IF([test "$enable_debug" = yes], [UCM_CFLAGS="$UCM_CFLAGS -DUCM_DEBUG"])
 AC_SUBST([UCM_CFLAGS])
 
 AC_CONFIG_FILES([Makefile])

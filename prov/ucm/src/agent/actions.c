@@ -108,7 +108,7 @@ void ucm_link_fail(struct ucm_link *link, int cause, int err)
 
 static void work_stop(struct ucm_link *link)
 {
-	pthread_mutex_unlock(&link->agent->lock);
+	ucm_unlock(&link->agent->lock);
 	link->ops->stop(link);
 	ucm_agent_lock(link->agent);
 	if (!link->closed)
@@ -130,7 +130,7 @@ static void work_connect(struct ucm_link *link)
 	uint64_t cost;
 	int err;
 
-	pthread_mutex_unlock(&agent->lock);
+	ucm_unlock(&agent->lock);
 	cost = ucm_now();
 	err = ucm_qp_start_rc(&agent->dev, link->qp->qp, &peer);
 	cost = ucm_now() - cost;
@@ -150,7 +150,7 @@ static void work_path(struct ucm_link *link)
 	int err;
 
 	memcpy(path.gid, link->alt_path.gid, sizeof(path.gid));
-	pthread_mutex_unlock(&agent->lock);
+	ucm_unlock(&agent->lock);
 	err = ucm_qp_load_alt(&agent->dev, link->qp->qp, local_lid, &path);
 	ucm_agent_lock(agent);
 	if (link->id)
@@ -159,7 +159,7 @@ static void work_path(struct ucm_link *link)
 
 static void work_probe(struct ucm_link *link)
 {
-	pthread_mutex_unlock(&link->agent->lock);
+	ucm_unlock(&link->agent->lock);
 	link->ops->probe(link);
 	ucm_agent_lock(link->agent);
 }

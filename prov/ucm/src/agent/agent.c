@@ -10,6 +10,7 @@
 #include "agent/drive.h"
 #include "agent/remote.h"
 #include "agent/thread.h"
+#include "util/lock.h"
 #include "util/log.h"
 #include "util/macros.h"
 #include "util/os.h"
@@ -25,7 +26,7 @@
 _Static_assert(UCM_CM_DATAGRAM_MAX <= UCM_CM_QP_SEND_MAX, "a datagram fits a send slot");
 _Static_assert(UCM_CM_QKEY == UCM_QKEY, "one Q_Key serves the CM QP and datagram endpoints");
 
-static pthread_mutex_t agents_lock = PTHREAD_MUTEX_INITIALIZER;
+static struct ucm_lock agents_lock = UCM_LOCK_INITIALIZER(UCM_RANK_LIST);
 static LIST_HEAD(, ucm_agent) agents;
 /* The process that started those agents. A forked child must leave them alone. */
 static _Atomic pid_t agents_pid;
@@ -67,7 +68,7 @@ static void pool_job_run(struct ucm_job *job)
 {
 	struct ucm_agent *agent = ucm_container_of(job, struct ucm_agent, pool_job);
 
-	pthread_mutex_unlock(&agent->lock);
+	ucm_unlock(&agent->lock);
 	do
 		ucm_pool_work(agent->pool);
 	while (ucm_pool_next_timer(agent->pool) <= ucm_now() && !agent->stopping);
@@ -125,7 +126,7 @@ static void agent_stop(struct ucm_agent *agent)
 	if (agent->pool)
 		ucm_pool_destroy(agent->pool);
 	ucm_cm_qp_close(&agent->cm_qp);
-	pthread_mutex_destroy(&agent->lock);
+	ucm_lock_destroy(&agent->lock);
 }
 
 static int agent_start(struct ucm_agent *agent)
@@ -137,7 +138,7 @@ static int agent_start(struct ucm_agent *agent)
 		return err;
 	ucm_agent_name(agent, NULL, &name);
 	ucm_stats_set_name(agent->stats, &name);
-	pthread_mutex_init(&agent->lock, NULL);
+	ucm_lock_init(&agent->lock, UCM_RANK_AGENT);
 	agent->kick_fd = agent->lease_fd = -1;
 	err = ucm_pool_create(&agent->dev, &agent->pool);
 	if (!err)
@@ -208,7 +209,7 @@ int ucm_agent_get(const struct ucm_port *port, struct ucm_agent **agent)
 {
 	int err = 0;
 
-	pthread_mutex_lock(&agents_lock);
+	ucm_lock(&agents_lock);
 	if (agents_pid != getpid()) {
 		LIST_INIT(&agents);
 		agents_pid = getpid();
@@ -223,7 +224,7 @@ int ucm_agent_get(const struct ucm_port *port, struct ucm_agent **agent)
 	}
 	if (!err)
 		(*agent)->refs++;
-	pthread_mutex_unlock(&agents_lock);
+	ucm_unlock(&agents_lock);
 	return err;
 }
 
@@ -231,11 +232,11 @@ void ucm_agent_put(struct ucm_agent *agent)
 {
 	bool last;
 
-	pthread_mutex_lock(&agents_lock);
+	ucm_lock(&agents_lock);
 	last = !--agent->refs;
 	if (last)
 		LIST_REMOVE(agent, link);
-	pthread_mutex_unlock(&agents_lock);
+	ucm_unlock(&agents_lock);
 	if (!last)
 		return;
 
@@ -252,7 +253,7 @@ void ucm_agents_unload(void)
 
 	if (agents_pid != getpid())
 		return;
-	pthread_mutex_lock(&agents_lock);
+	ucm_lock(&agents_lock);
 	LIST_FOREACH(agent, &agents, link) {
 		ucm_agent_lock(agent);
 		ucm_cm_close_all(agent->cm, agent->now);
@@ -264,7 +265,7 @@ void ucm_agents_unload(void)
 	/* Their memory stays, since the application's objects still point to it. */
 	LIST_FOREACH(agent, &agents, link)
 		threads_stop(agent);
-	pthread_mutex_unlock(&agents_lock);
+	ucm_unlock(&agents_lock);
 }
 
 struct ucm_dev *ucm_agent_dev(struct ucm_agent *agent)
@@ -292,9 +293,9 @@ uint64_t ucm_agent_counter(struct ucm_agent *agent, size_t index)
 {
 	uint64_t value;
 
-	pthread_mutex_lock(&agent->lock);
+	ucm_lock(&agent->lock);
 	value = ucm_stats_counter_value(agent->stats, index);
-	pthread_mutex_unlock(&agent->lock);
+	ucm_unlock(&agent->lock);
 	return value;
 }
 

@@ -26,7 +26,7 @@
 
 void ucm_agent_lock(struct ucm_agent *agent)
 {
-	pthread_mutex_lock(&agent->lock);
+	ucm_lock(&agent->lock);
 	agent->now = ucm_now();
 }
 
@@ -151,7 +151,7 @@ void ucm_agent_settle(struct ucm_agent *agent)
 void ucm_agent_unlock(struct ucm_agent *agent)
 {
 	ucm_agent_settle(agent);
-	pthread_mutex_unlock(&agent->lock);
+	ucm_unlock(&agent->lock);
 }
 
 static void quick_jobs_run(struct ucm_agent *agent)
@@ -195,7 +195,7 @@ bool ucm_agent_poll(struct ucm_agent *agent)
 	bool busy, stuck;
 
 	/* Whoever has the lock is doing this work, or will be followed by another poll. */
-	if (pthread_mutex_trylock(&agent->lock))
+	if (!ucm_trylock(&agent->lock))
 		return false;
 	agent->now = ucm_now();
 	service_and_renew(agent);

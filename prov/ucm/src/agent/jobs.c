@@ -1,6 +1,7 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 #include "agent/jobs.h"
 
+#include "util/lock.h"
 #include "util/os.h"
 
 #define LANE_WIDTH 4
@@ -90,14 +91,14 @@ static void *worker_run(void *arg)
 {
 	struct ucm_jobs *jobs = arg;
 
-	pthread_mutex_lock(jobs->lock);
+	ucm_lock(jobs->lock);
 	worker_woke(jobs);
 	while (!jobs->stopping) {
 		struct ucm_job *job = slow_first(jobs);
 
 		if (!job) {
 			jobs->idle++;
-			pthread_cond_wait(&jobs->work, jobs->lock);
+			ucm_cond_wait(&jobs->work, jobs->lock);
 			jobs->idle--;
 			worker_woke(jobs);
 			continue;
@@ -111,11 +112,11 @@ static void *worker_run(void *arg)
 		jobs->settle(jobs);
 		jobs->waking--;
 	}
-	pthread_mutex_unlock(jobs->lock);
+	ucm_unlock(jobs->lock);
 	return NULL;
 }
 
-int ucm_jobs_start(struct ucm_jobs *jobs, pthread_mutex_t *lock, struct ucm_counters *counters,
+int ucm_jobs_start(struct ucm_jobs *jobs, struct ucm_lock *lock, struct ucm_counters *counters,
                    void (*settle)(struct ucm_jobs *))
 {
 	int err;
@@ -125,18 +126,18 @@ int ucm_jobs_start(struct ucm_jobs *jobs, pthread_mutex_t *lock, struct ucm_coun
 	TAILQ_INIT(&jobs->slow);
 	pthread_cond_init(&jobs->work, NULL);
 	pthread_cond_init(&jobs->done, NULL);
-	pthread_mutex_lock(lock);
+	ucm_lock(lock);
 	err = worker_call(jobs);
-	pthread_mutex_unlock(lock);
+	ucm_unlock(lock);
 	return err;
 }
 
 void ucm_jobs_stop(struct ucm_jobs *jobs)
 {
-	pthread_mutex_lock(jobs->lock);
+	ucm_lock(jobs->lock);
 	jobs->stopping = true;
 	pthread_cond_broadcast(&jobs->work);
-	pthread_mutex_unlock(jobs->lock);
+	ucm_unlock(jobs->lock);
 	while (jobs->count)
 		pthread_join(jobs->workers[--jobs->count], NULL);
 }
@@ -154,7 +155,7 @@ void ucm_job_cancel(struct ucm_jobs *jobs, struct ucm_job *job)
 {
 	while (job->running) {
 		job->again = false;
-		pthread_cond_wait(&jobs->done, jobs->lock);
+		ucm_cond_wait(&jobs->done, jobs->lock);
 	}
 	if (job->list) {
 		job_unqueue(job);

@@ -14,6 +14,7 @@
 #include <sys/queue.h>
 
 #include "util/counters.h"
+#include "util/lock.h"
 
 #define UCM_WORKERS_MAX 32
 
@@ -41,7 +42,7 @@ struct ucm_job {
 };
 
 struct ucm_jobs {
-	pthread_mutex_t *lock;
+	struct ucm_lock *lock;
 	struct ucm_counters *counters;
 	/* Called by a worker after each job, to act on what the job caused. */
 	void (*settle)(struct ucm_jobs *jobs);
@@ -59,7 +60,7 @@ struct ucm_jobs {
 };
 
 /* Starts the first worker. Returns 0 or a negative errno; ucm_jobs_stop() follows either way. */
-int ucm_jobs_start(struct ucm_jobs *jobs, pthread_mutex_t *lock, struct ucm_counters *counters,
+int ucm_jobs_start(struct ucm_jobs *jobs, struct ucm_lock *lock, struct ucm_counters *counters,
                    void (*settle)(struct ucm_jobs *));
 /* Joins the workers. Jobs that have not begun stay queued. */
 void ucm_jobs_stop(struct ucm_jobs *jobs);

@@ -66,7 +66,7 @@ static void ah_job_run(struct ucm_job *job)
 	struct ucm_agent *agent = remote->agent;
 	struct ucm_ah *ah = NULL;
 
-	pthread_mutex_unlock(&agent->lock);
+	ucm_unlock(&agent->lock);
 	/* Failure is loss: the next resend tries again. */
 	(void)ucm_ah_create(&agent->dev, agent->cm_qp.pd, &remote->path, &ah);
 	ucm_agent_lock(agent);

@@ -6,6 +6,7 @@
 #include "agent/agent.h"
 #include "agent/jobs.h"
 #include "cm/cm.h"
+#include "util/lock.h"
 #include "verbs/cm_qp.h"
 
 struct ucm_agent {
@@ -23,7 +24,7 @@ struct ucm_agent {
 	atomic_bool stopping;
 	atomic_bool dead; /* the device is gone; set under the lock */
 
-	pthread_mutex_t lock; /* guards all that follows */
+	struct ucm_lock lock; /* guards all that follows */
 	struct ucm_stats *stats;
 	struct ucm_cm *cm;
 	struct ucm_cm_qp cm_qp;

@@ -177,12 +177,12 @@ void *ucm_agent_thread(void *arg)
 			ucm_alarm_set(agent->lease_fd, until);
 			until = UCM_NEVER;
 		}
-		pthread_mutex_unlock(&agent->lock);
+		ucm_unlock(&agent->lock);
 		ucm_poll(fds, FD_COUNT, until);
 		ucm_agent_lock(agent);
 		agent->thread_wakes_at = 0;
 		wake_handle(agent, fds);
 	}
-	pthread_mutex_unlock(&agent->lock);
+	ucm_unlock(&agent->lock);
 	return NULL;
 }

@@ -124,11 +124,11 @@ static struct ucm_av_entry *entry_find(const struct ucm_av *av, fi_addr_t addr)
 
 static void lookup_done(struct ucm_lookup *lookup, int err, const struct ucm_addr *native)
 {
-	struct ucm_av_entry *entry = container_of(lookup, struct ucm_av_entry, lookup);
+	struct ucm_av_entry *entry = ucm_container_of(lookup, struct ucm_av_entry, lookup);
 	struct ucm_av *av = entry->av;
 	const uint64_t now = ucm_now();
 
-	pthread_mutex_lock(&av->lock);
+	ucm_lock(&av->lock);
 	if (!err && memcmp(native, &entry->target, sizeof(*native)) != 0)
 		err = target_set(av, entry, native);
 	if (err == -FI_ECONNREFUSED && !entry->doubt_until)
@@ -141,7 +141,7 @@ static void lookup_done(struct ucm_lookup *lookup, int err, const struct ucm_add
 		entry->ask_at = 0;
 		entry->err = err;
 	}
-	pthread_mutex_unlock(&av->lock);
+	ucm_unlock(&av->lock);
 }
 
 /* The caller has set ask_at to UCM_NEVER, and holds no lock. */
@@ -169,9 +169,9 @@ static int entry_route(struct ucm_av *av, fi_addr_t addr, struct ucm_ah **ah, ui
 		return 0;
 	}
 	path = entry->path->path;
-	pthread_mutex_unlock(&av->lock);
+	ucm_unlock(&av->lock);
 	err = ucm_ah_create(dev, av->domain->pd, &path, ah);
-	pthread_mutex_lock(&av->lock);
+	ucm_lock(&av->lock);
 	entry = entry_find(av, addr);
 	if (!err && entry && entry->path && !memcmp(&path, &entry->path->path, sizeof(path))) {
 		ucm_ah_put(entry->path->ah);
@@ -187,7 +187,7 @@ int ucm_av_route(struct ucm_av *av, fi_addr_t addr, struct ucm_ah **ah, uint32_t
 	bool ask = false;
 	int err;
 
-	pthread_mutex_lock(&av->lock);
+	ucm_lock(&av->lock);
 	entry = entry_find(av, addr);
 	if (!entry) {
 		err = ucm_fail(-FI_EINVAL, "the address is not in the address vector");
@@ -201,7 +201,7 @@ int ucm_av_route(struct ucm_av *av, fi_addr_t addr, struct ucm_ah **ah, uint32_t
 			entry->ask_at = UCM_NEVER;
 		err = entry->target.qpn ? entry_route(av, addr, ah, qpn) : -FI_EAGAIN;
 	}
-	pthread_mutex_unlock(&av->lock);
+	ucm_unlock(&av->lock);
 	if (ask)
 		entry_ask(entry);
 	return err;
@@ -213,10 +213,10 @@ fi_addr_t ucm_av_source(struct ucm_av *av, const struct ucm_path *from, uint32_t
 	const struct ucm_av_entry *entry;
 	fi_addr_t index;
 
-	pthread_mutex_lock(&av->lock);
+	ucm_lock(&av->lock);
 	HASH_FIND(hh, av->by_source, &source, sizeof(source), entry);
 	index = entry ? entry->index : FI_ADDR_NOTAVAIL;
-	pthread_mutex_unlock(&av->lock);
+	ucm_unlock(&av->lock);
 	return index;
 }
 
@@ -256,7 +256,7 @@ static int entry_insert(struct ucm_av *av, const struct ucm_addr *name, fi_addr_
 	entry->name = *name;
 	entry->lookup.done = lookup_done;
 	entry->ask_at = native || ask ? UCM_NEVER : 0;
-	pthread_mutex_lock(&av->lock);
+	ucm_lock(&av->lock);
 	err = slot_find(av);
 	if (!err && native)
 		err = target_set(av, entry, name);
@@ -264,7 +264,7 @@ static int entry_insert(struct ucm_av *av, const struct ucm_addr *name, fi_addr_
 		*index = entry->index = av->first_free;
 		av->entries[entry->index] = entry;
 	}
-	pthread_mutex_unlock(&av->lock);
+	ucm_unlock(&av->lock);
 	if (err)
 		free(entry);
 	else if (ask)
@@ -276,20 +276,20 @@ static int entry_remove(struct ucm_av *av, fi_addr_t addr)
 {
 	struct ucm_av_entry *entry;
 
-	pthread_mutex_lock(&av->lock);
+	ucm_lock(&av->lock);
 	entry = entry_find(av, addr);
 	if (entry) {
 		av->entries[addr] = NULL;
 		av->first_free = MIN(av->first_free, addr);
 	}
-	pthread_mutex_unlock(&av->lock);
+	ucm_unlock(&av->lock);
 	if (!entry)
 		return -FI_EINVAL;
 	if (!ucm_addr_is_native(&entry->name))
 		ucm_agent_resolve_cancel(av->domain->agent, &entry->lookup);
-	pthread_mutex_lock(&av->lock);
+	ucm_lock(&av->lock);
 	target_clear(av, entry);
-	pthread_mutex_unlock(&av->lock);
+	ucm_unlock(&av->lock);
 	free(entry);
 	return 0;
 }
@@ -333,7 +333,7 @@ static size_t list_stride(const struct ucm_av *av, const void *list)
 static int av_insert(struct fid_av *fid, const void *list, size_t count, fi_addr_t *results,
                      uint64_t flags, void *context)
 {
-	struct ucm_av *av = container_of(fid, struct ucm_av, fid);
+	struct ucm_av *av = ucm_container_of(fid, struct ucm_av, fid);
 	int *errors = flags & FI_SYNC_ERR ? context : NULL;
 	int inserted = insert_flags_check(flags, context);
 
@@ -354,7 +354,7 @@ static int av_insert(struct fid_av *fid, const void *list, size_t count, fi_addr
 static int av_insertsvc(struct fid_av *fid, const char *node, const char *service,
                         fi_addr_t *result, uint64_t flags, void *context)
 {
-	struct ucm_av *av = container_of(fid, struct ucm_av, fid);
+	struct ucm_av *av = ucm_container_of(fid, struct ucm_av, fid);
 	union ucm_sockaddr sockaddr;
 	struct ucm_addr name;
 	int err = insert_flags_check(flags, context);
@@ -372,7 +372,7 @@ static int av_insertsvc(struct fid_av *fid, const char *node, const char *servic
 
 static int av_remove(struct fid_av *fid, fi_addr_t *addrs, size_t count, uint64_t flags)
 {
-	struct ucm_av *av = container_of(fid, struct ucm_av, fid);
+	struct ucm_av *av = ucm_container_of(fid, struct ucm_av, fid);
 	int err = 0;
 
 	if (flags || (count && !addrs))
@@ -385,15 +385,15 @@ static int av_remove(struct fid_av *fid, fi_addr_t *addrs, size_t count, uint64_
 
 static int av_lookup(struct fid_av *fid, fi_addr_t addr, void *buf, size_t *len)
 {
-	struct ucm_av *av = container_of(fid, struct ucm_av, fid);
+	struct ucm_av *av = ucm_container_of(fid, struct ucm_av, fid);
 	const struct ucm_av_entry *entry;
 	int err;
 
-	pthread_mutex_lock(&av->lock);
+	ucm_lock(&av->lock);
 	entry = entry_find(av, addr);
 	err = entry ? ucm_addr_copy_out(&entry->name, av->domain->name.short_form, buf, len)
 	            : ucm_fail(-FI_EINVAL, "the address is not in the address vector");
-	pthread_mutex_unlock(&av->lock);
+	ucm_unlock(&av->lock);
 	/* Unlike fi_getname(), this truncates without complaint. */
 	return err == -FI_ETOOSMALL ? 0 : err;
 }
@@ -413,14 +413,14 @@ static const char *av_straddr(struct fid_av *fid, const void *addr, char *buf, s
 
 static int av_close(struct fid *fid)
 {
-	struct ucm_av *av = container_of(fid, struct ucm_av, fid.fid);
+	struct ucm_av *av = ucm_container_of(fid, struct ucm_av, fid.fid);
 
 	if (av->refs)
 		return ucm_fail(-FI_EBUSY, "endpoints are still bound to the address vector");
 	for (size_t i = 0; i < av->capacity; i++)
 		(void)entry_remove(av, i);
 	free(av->entries);
-	pthread_mutex_destroy(&av->lock);
+	ucm_lock_destroy(&av->lock);
 	av->domain->refs--;
 	free(av);
 	return 0;
@@ -462,14 +462,14 @@ int ucm_av_open(struct fid_domain *domain, struct fi_av_attr *attr, struct fid_a
 	av->fid = (struct fid_av){ { FI_CLASS_AV, context, &av_fid_ops }, &av_ops };
 	av->domain = ucm_domain_of(domain);
 	av->domain->refs++;
-	pthread_mutex_init(&av->lock, NULL);
+	ucm_lock_init(&av->lock, UCM_RANK_TABLE);
 	*fid = &av->fid;
 	return 0;
 }
 
 int ucm_av_hold(struct fid *fid, const struct ucm_domain *domain, struct ucm_av **av)
 {
-	struct ucm_av *found = container_of(fid, struct ucm_av, fid.fid);
+	struct ucm_av *found = ucm_container_of(fid, struct ucm_av, fid.fid);
 
 	if (*av || fid->ops != &av_fid_ops || found->domain != domain)
 		return ucm_fail(-FI_EINVAL,

@@ -7,6 +7,7 @@
 #define UCM_AV_H
 
 #include "ofi/domain.h"
+#include "util/lock.h"
 #include "verbs/ah.h"
 
 struct ucm_av {
@@ -16,7 +17,7 @@ struct ucm_av {
 
 	/* Guards the rest. It is taken under the agent's lock and a CQ's, so is never held for
 	 * long. */
-	pthread_mutex_t lock;
+	struct ucm_lock lock;
 	struct ucm_av_entry **entries; /* NULL where one was removed */
 	size_t capacity;
 	size_t first_free; /* no index below it is */

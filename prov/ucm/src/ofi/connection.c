@@ -9,7 +9,7 @@
 
 static struct ucm_connection *conn_of(struct ucm_link *link)
 {
-	return container_of(link, struct ucm_connection, link);
+	return ucm_container_of(link, struct ucm_connection, link);
 }
 
 static void event_post(struct ucm_connection *conn, struct ucm_event **event)
@@ -186,10 +186,10 @@ static void ep_tell(struct ucm_ep *ep, enum ucm_link_news news)
 
 void ucm_connection_tell_tx(struct ucm_queue *queue, enum ucm_link_news news)
 {
-	ep_tell(container_of(queue, struct ucm_ep, tx.queue), news);
+	ep_tell(ucm_container_of(queue, struct ucm_ep, tx.queue), news);
 }
 
 void ucm_connection_tell_rx(struct ucm_queue *queue, enum ucm_link_news news)
 {
-	ep_tell(container_of(queue, struct ucm_ep, rx.queue), news);
+	ep_tell(ucm_container_of(queue, struct ucm_ep, rx.queue), news);
 }

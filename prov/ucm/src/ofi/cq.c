@@ -85,7 +85,7 @@ static inline ssize_t entries_take(struct ucm_cq *cq, void *buf, size_t count, f
 
 static inline ssize_t cq_readfrom(struct fid_cq *fid, void *buf, size_t count, fi_addr_t *sources)
 {
-	struct ucm_cq *cq = container_of(fid, struct ucm_cq, fid);
+	struct ucm_cq *cq = ucm_container_of(fid, struct ucm_cq, fid);
 	ssize_t ret;
 
 	if (count && !buf)
@@ -103,7 +103,7 @@ static ssize_t cq_read(struct fid_cq *fid, void *buf, size_t count)
 
 static ssize_t cq_readerr(struct fid_cq *fid, struct fi_cq_err_entry *out, uint64_t flags)
 {
-	struct ucm_cq *cq = container_of(fid, struct ucm_cq, fid);
+	struct ucm_cq *cq = ucm_container_of(fid, struct ucm_cq, fid);
 	const bool has_size = FI_VERSION_GE(cq->domain->fabric->fid.api_version, FI_VERSION(1, 5));
 	const struct ucm_op *op;
 	ssize_t ret = -FI_EAGAIN;
@@ -179,7 +179,7 @@ static int cq_sleep(struct ucm_cq *cq, uint64_t deadline)
 static ssize_t cq_sreadfrom(struct fid_cq *fid, void *buf, size_t count, fi_addr_t *sources,
                             const void *cond, int timeout)
 {
-	struct ucm_cq *cq = container_of(fid, struct ucm_cq, fid);
+	struct ucm_cq *cq = ucm_container_of(fid, struct ucm_cq, fid);
 	const uint64_t deadline = ucm_deadline(timeout);
 	ssize_t ret;
 
@@ -210,7 +210,7 @@ static ssize_t cq_sread(struct fid_cq *fid, void *buf, size_t count, const void 
 
 static int cq_signal(struct fid_cq *fid)
 {
-	struct ucm_cq *cq = container_of(fid, struct ucm_cq, fid);
+	struct ucm_cq *cq = ucm_container_of(fid, struct ucm_cq, fid);
 
 	if (cq->wait_obj == FI_WAIT_NONE)
 		return ucm_fail(-FI_ENOSYS, "the CQ was opened with FI_WAIT_NONE");
@@ -223,7 +223,7 @@ static int cq_signal(struct fid_cq *fid)
 
 int ucm_cq_trywait(struct fid *fid)
 {
-	struct ucm_cq *cq = container_of(fid, struct ucm_cq, fid.fid);
+	struct ucm_cq *cq = ucm_container_of(fid, struct ucm_cq, fid.fid);
 	int ret;
 
 	if (cq->wait_obj == FI_WAIT_NONE)
@@ -250,7 +250,7 @@ static const char *status_text(int status)
 static const char *cq_strerror(struct fid_cq *fid, int prov_errno, const void *err_data, char *buf,
                                size_t len)
 {
-	struct ucm_cq *cq = container_of(fid, struct ucm_cq, fid);
+	struct ucm_cq *cq = ucm_container_of(fid, struct ucm_cq, fid);
 	const char *text;
 
 	ucm_ledger_lock(&cq->ledger);
@@ -280,7 +280,7 @@ static int wait_fd_open(struct ucm_cq *cq)
 
 static int cq_control(struct fid *fid, int command, void *arg)
 {
-	struct ucm_cq *cq = container_of(fid, struct ucm_cq, fid.fid);
+	struct ucm_cq *cq = ucm_container_of(fid, struct ucm_cq, fid.fid);
 	int err = 0;
 
 	ucm_ledger_lock(&cq->ledger);
@@ -294,7 +294,7 @@ static int cq_control(struct fid *fid, int command, void *arg)
 
 static int cq_close(struct fid *fid)
 {
-	struct ucm_cq *cq = container_of(fid, struct ucm_cq, fid.fid);
+	struct ucm_cq *cq = ucm_container_of(fid, struct ucm_cq, fid.fid);
 
 	if (cq->refs)
 		return ucm_fail(-FI_EBUSY, "endpoints are still bound to the CQ");
@@ -367,7 +367,7 @@ int ucm_cq_open(struct fid_domain *domain, struct fi_cq_attr *attr, struct fid_c
 
 struct ucm_cq *ucm_cq_of(struct fid *fid, const struct ucm_domain *domain)
 {
-	struct ucm_cq *cq = container_of(fid, struct ucm_cq, fid.fid);
+	struct ucm_cq *cq = ucm_container_of(fid, struct ucm_cq, fid.fid);
 
 	return fid->ops == &cq_fid_ops && cq->domain == domain ? cq : NULL;
 }

@@ -16,6 +16,7 @@
 #include "ofi/srx.h"
 #include "util/errors.h"
 #include "util/log.h"
+#include "util/macros.h"
 #include "util/settings.h"
 
 static int counter_read(struct fid_domain *fid, const char *name, uint64_t *value)
@@ -67,7 +68,7 @@ static void domain_free(struct ucm_domain *domain)
 
 static int domain_close(struct fid *fid)
 {
-	struct ucm_domain *domain = container_of(fid, struct ucm_domain, fid.fid);
+	struct ucm_domain *domain = ucm_container_of(fid, struct ucm_domain, fid.fid);
 
 	if (domain->refs)
 		return ucm_fail(-FI_EBUSY, "the domain still has open objects");
@@ -77,17 +78,17 @@ static int domain_close(struct fid *fid)
 
 static int domain_bind(struct fid *fid, struct fid *bound, uint64_t flags)
 {
-	struct ucm_domain *domain = container_of(fid, struct ucm_domain, fid.fid);
+	struct ucm_domain *domain = ucm_container_of(fid, struct ucm_domain, fid.fid);
 	struct ucm_eq *eq;
 	int err;
 
 	if (flags)
 		return ucm_fail(-FI_ENOSYS, "memory registration is always synchronous");
-	pthread_mutex_lock(&domain->fabric->lock);
+	ucm_lock(&domain->fabric->lock);
 	eq = domain->eq;
 	err = ucm_eq_hold(bound, &eq);
 	domain->eq = eq;
-	pthread_mutex_unlock(&domain->fabric->lock);
+	ucm_unlock(&domain->fabric->lock);
 	return err;
 }
 
@@ -147,7 +148,7 @@ int ucm_domain_open(struct fid_fabric *fabric, struct fi_info *info, struct fid_
 		.ops = &domain_ops,
 		.mr = &ucm_mr_ops,
 	};
-	domain->fabric = container_of(fabric, struct ucm_fabric, fid);
+	domain->fabric = ucm_container_of(fabric, struct ucm_fabric, fid);
 	domain->fabric->refs++;
 	err = domain_init(domain, info);
 	if (err)

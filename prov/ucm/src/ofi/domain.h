@@ -8,6 +8,7 @@
 
 #include "ofi/fabric.h"
 #include "ofi/name.h"
+#include "util/macros.h"
 #include "verbs/mr_cache.h"
 
 struct ucm_domain {
@@ -33,7 +34,7 @@ const struct ucm_port *ucm_domain_port(struct fid_domain *fid);
 
 static inline struct ucm_domain *ucm_domain_of(struct fid_domain *fid)
 {
-	return container_of(fid, struct ucm_domain, fid);
+	return ucm_container_of(fid, struct ucm_domain, fid);
 }
 
 #endif

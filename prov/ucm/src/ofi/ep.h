@@ -8,6 +8,8 @@
 #include "ofi/eq.h"
 #include "ofi/queue.h"
 #include "ofi/srx.h"
+#include "util/lock.h"
+#include "util/macros.h"
 
 /* A datagram endpoint is found by its QP number; its port only has to be other than 0. */
 #define UCM_DGRAM_PORT 1
@@ -64,7 +66,7 @@ struct ucm_ep {
 	struct ucm_cm_depth agreed_depth;
 	bool stopped; /* by the link's job, or after the link was closed */
 
-	pthread_mutex_t lock; /* guards the rest */
+	struct ucm_lock lock; /* guards the rest */
 	struct ucm_name name;
 	uint16_t reserved_port;
 	struct ucm_service *service;
@@ -77,7 +79,7 @@ struct ucm_ep {
 
 static inline struct ucm_ep *ucm_ep_of(struct fid_ep *fid)
 {
-	return container_of(fid, struct ucm_ep, fid);
+	return ucm_container_of(fid, struct ucm_ep, fid);
 }
 
 /* Whether an operation with @flags is reported when it succeeds: FI_COMPLETION or 0. */

@@ -163,9 +163,9 @@ static int ep_connect(struct fid_ep *fid, const void *addr, const void *data, si
 	struct ucm_ep *ep = ucm_ep_of(fid);
 	int err;
 
-	pthread_mutex_lock(&ep->lock);
+	ucm_lock(&ep->lock);
 	err = connect_locked(ep, addr, data, len);
-	pthread_mutex_unlock(&ep->lock);
+	ucm_unlock(&ep->lock);
 	return err;
 }
 
@@ -199,9 +199,9 @@ static int ep_accept(struct fid_ep *fid, const void *data, size_t len)
 	struct ucm_ep *ep = ucm_ep_of(fid);
 	int err;
 
-	pthread_mutex_lock(&ep->lock);
+	ucm_lock(&ep->lock);
 	err = accept_locked(ep, data, len);
-	pthread_mutex_unlock(&ep->lock);
+	ucm_unlock(&ep->lock);
 	return err;
 }
 
@@ -228,12 +228,12 @@ static int ep_shutdown(struct fid_ep *fid, uint64_t flags)
 
 	if (flags)
 		return ucm_fail(-FI_EBADFLAGS, "fi_shutdown takes no flags");
-	pthread_mutex_lock(&ep->lock);
+	ucm_lock(&ep->lock);
 	if (ep->datagram || !ep->conn)
 		err = ucm_fail(-FI_ENOTCONN, "the endpoint has no connection to shut down");
 	else if (ep_end(ep))
 		ucm_connection_report_end(ep->conn);
-	pthread_mutex_unlock(&ep->lock);
+	ucm_unlock(&ep->lock);
 	return err;
 }
 
@@ -257,19 +257,19 @@ void ucm_ep_disconnect(struct ucm_ep *ep)
 
 static int ep_setname(fid_t fid, void *addr, size_t len)
 {
-	struct ucm_ep *ep = container_of(fid, struct ucm_ep, fid.fid);
+	struct ucm_ep *ep = ucm_container_of(fid, struct ucm_ep, fid.fid);
 	struct ucm_name name;
 	int err = ucm_name_from_sockaddr(ep->domain->agent, addr, len, &name);
 
 	if (err)
 		return err;
-	pthread_mutex_lock(&ep->lock);
+	ucm_lock(&ep->lock);
 	if (ep->state == UCM_EP_IDLE ? ep->conn && !ep->datagram
 	                             : ep->state > UCM_EP_ENABLED || ep->peer_connect || ep->conn)
 		err = ucm_fail(-FI_EOPBADSTATE, "the endpoint's name is already in use");
 	else
 		err = ucm_ep_rename(ep, &name);
-	pthread_mutex_unlock(&ep->lock);
+	ucm_unlock(&ep->lock);
 	return err;
 }
 
@@ -297,15 +297,15 @@ static int name_complete(struct ucm_ep *ep)
 
 static int ep_getname(fid_t fid, void *addr, size_t *len)
 {
-	struct ucm_ep *ep = container_of(fid, struct ucm_ep, fid.fid);
+	struct ucm_ep *ep = ucm_container_of(fid, struct ucm_ep, fid.fid);
 	int err;
 
-	pthread_mutex_lock(&ep->lock);
+	ucm_lock(&ep->lock);
 	/* Asking for the length alone binds nothing. */
 	err = addr && len && *len ? name_complete(ep) : 0;
 	if (!err)
 		err = ucm_addr_copy_out(&ep->name.shown, ep->name.short_form, addr, len);
-	pthread_mutex_unlock(&ep->lock);
+	ucm_unlock(&ep->lock);
 	return err;
 }
 
@@ -314,12 +314,12 @@ static int ep_getpeer(struct fid_ep *fid, void *addr, size_t *len)
 	struct ucm_ep *ep = ucm_ep_of(fid);
 	int err;
 
-	pthread_mutex_lock(&ep->lock);
+	ucm_lock(&ep->lock);
 	if (ep->datagram || !ep->conn)
 		err = ucm_fail(-FI_ENOTCONN, "the endpoint has no peer");
 	else
 		err = ucm_addr_copy_out(&ep->peer, ep->name.short_form, addr, len);
-	pthread_mutex_unlock(&ep->lock);
+	ucm_unlock(&ep->lock);
 	return err;
 }
 

@@ -35,11 +35,11 @@ static void ep_free(struct ucm_ep *ep)
 
 static int ep_close(struct fid *fid)
 {
-	struct ucm_ep *ep = container_of(fid, struct ucm_ep, fid.fid);
+	struct ucm_ep *ep = ucm_container_of(fid, struct ucm_ep, fid.fid);
 
 	ucm_ep_disconnect(ep);
 	ucm_ep_release(ep);
-	pthread_mutex_destroy(&ep->lock);
+	ucm_lock_destroy(&ep->lock);
 	ep->domain->refs--;
 	ep_free(ep);
 	return 0;
@@ -47,17 +47,17 @@ static int ep_close(struct fid *fid)
 
 static int ep_bind(struct fid *fid, struct fid *bound, uint64_t flags)
 {
-	struct ucm_ep *ep = container_of(fid, struct ucm_ep, fid.fid);
+	struct ucm_ep *ep = ucm_container_of(fid, struct ucm_ep, fid.fid);
 	int err;
 
 	if (!bound)
 		return ucm_fail(-FI_EINVAL, "nothing to bind");
-	pthread_mutex_lock(&ep->lock);
+	ucm_lock(&ep->lock);
 	if (bound->fclass == FI_CLASS_CONNREQ)
 		err = ucm_ep_adopt(ep, bound);
 	else
 		err = ucm_ep_bind_resource(ep, bound, flags);
-	pthread_mutex_unlock(&ep->lock);
+	ucm_unlock(&ep->lock);
 	return err;
 }
 
@@ -79,16 +79,16 @@ static int op_flags_control(struct ucm_ep *ep, int command, uint64_t *flags)
 
 static int ep_control(struct fid *fid, int command, void *arg)
 {
-	struct ucm_ep *ep = container_of(fid, struct ucm_ep, fid.fid);
+	struct ucm_ep *ep = ucm_container_of(fid, struct ucm_ep, fid.fid);
 	int err;
 
 	if (command == FI_GETOPSFLAG || command == FI_SETOPSFLAG)
 		return op_flags_control(ep, command, arg);
 	if (command != FI_ENABLE)
 		return -FI_ENOSYS;
-	pthread_mutex_lock(&ep->lock);
+	ucm_lock(&ep->lock);
 	err = ucm_ep_enable(ep);
-	pthread_mutex_unlock(&ep->lock);
+	ucm_unlock(&ep->lock);
 	return err;
 }
 
@@ -213,7 +213,7 @@ int ucm_ep_open(struct fid_domain *domain, struct fi_info *info, struct fid_ep *
 		.atomic = ep->datagram ? &ucm_no_atomic_ops : &ucm_atomic_ops,
 		.collective = &ucm_no_collective_ops,
 	};
-	pthread_mutex_init(&ep->lock, NULL);
+	ucm_lock_init(&ep->lock, UCM_RANK_EP);
 	TAILQ_INIT(&ep->handshakes);
 	ep->domain->refs++;
 	*fid = &ep->fid;

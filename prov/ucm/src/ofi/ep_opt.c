@@ -79,19 +79,19 @@ static int alt_path_set(struct ucm_ep *ep, const void *buf, size_t len)
 
 static int ep_setopt(fid_t fid, int level, int name, const void *buf, size_t len)
 {
-	struct ucm_ep *ep = container_of(fid, struct ucm_ep, fid.fid);
+	struct ucm_ep *ep = ucm_container_of(fid, struct ucm_ep, fid.fid);
 	int err = -FI_ENOPROTOOPT;
 
 	if (level != FI_OPT_ENDPOINT || ep->datagram)
 		return err;
-	pthread_mutex_lock(&ep->lock);
+	ucm_lock(&ep->lock);
 	if (name == FI_OPT_UCM_PEER_CONNECT)
 		err = peer_connect_set(ep, buf, len);
 	else if (name == FI_OPT_UCM_READ_DEPTH)
 		err = read_depth_set(ep, buf, len);
 	else if (name == FI_OPT_UCM_ALT_PATH)
 		err = alt_path_set(ep, buf, len);
-	pthread_mutex_unlock(&ep->lock);
+	ucm_unlock(&ep->lock);
 	return err;
 }
 
@@ -106,19 +106,19 @@ static int read_depth_get(const struct ucm_ep *ep, void *buf, size_t *len)
 
 static int ep_getopt(fid_t fid, int level, int name, void *buf, size_t *len)
 {
-	struct ucm_ep *ep = container_of(fid, struct ucm_ep, fid.fid);
+	struct ucm_ep *ep = ucm_container_of(fid, struct ucm_ep, fid.fid);
 	int err;
 
 	if (level != FI_OPT_ENDPOINT)
 		return -FI_ENOPROTOOPT;
-	pthread_mutex_lock(&ep->lock);
+	ucm_lock(&ep->lock);
 	if (name == FI_OPT_UCM_PEER_CONNECT && !ep->datagram)
 		err = ucm_option_get(&ep->peer_connect, sizeof(bool), buf, len);
 	else if (name == FI_OPT_UCM_READ_DEPTH && !ep->datagram)
 		err = read_depth_get(ep, buf, len);
 	else
 		err = ucm_option_get_common(name, buf, len);
-	pthread_mutex_unlock(&ep->lock);
+	ucm_unlock(&ep->lock);
 	return err;
 }
 

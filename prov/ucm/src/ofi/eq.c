@@ -51,11 +51,11 @@ void ucm_event_set_entry(struct ucm_event *event, uint32_t type, struct fid *fid
 
 void ucm_eq_post(struct ucm_eq *eq, struct ucm_event_source *source, struct ucm_event *event)
 {
-	pthread_mutex_lock(&eq->lock);
+	ucm_lock(&eq->lock);
 	TAILQ_INSERT_TAIL(event->err ? &eq->errors : &eq->events, event, link);
 	LIST_INSERT_HEAD(source, event, sibling);
 	ucm_wakeup_raise(&eq->wakeup);
-	pthread_mutex_unlock(&eq->lock);
+	ucm_unlock(&eq->lock);
 }
 
 static bool eq_is_empty(const struct ucm_eq *eq)
@@ -74,13 +74,13 @@ static void event_remove(struct ucm_eq *eq, struct ucm_event *event)
 
 static void source_purge(struct ucm_eq *eq, struct ucm_event_source *source)
 {
-	pthread_mutex_lock(&eq->lock);
+	ucm_lock(&eq->lock);
 	for (struct ucm_event *event = LIST_FIRST(source), *next; event; event = next) {
 		next = LIST_NEXT(event, sibling);
 		fi_freeinfo(event->info);
 		event_remove(eq, event);
 	}
-	pthread_mutex_unlock(&eq->lock);
+	ucm_unlock(&eq->lock);
 }
 
 static ssize_t event_take(struct ucm_eq *eq, uint32_t *type, void *buf, size_t len, uint64_t flags)
@@ -88,7 +88,7 @@ static ssize_t event_take(struct ucm_eq *eq, uint32_t *type, void *buf, size_t l
 	struct ucm_event *event;
 	ssize_t ret;
 
-	pthread_mutex_lock(&eq->lock);
+	ucm_lock(&eq->lock);
 	event = TAILQ_FIRST(&eq->events);
 	if (!TAILQ_EMPTY(&eq->errors)) {
 		ret = -FI_EAVAIL;
@@ -103,7 +103,7 @@ static ssize_t event_take(struct ucm_eq *eq, uint32_t *type, void *buf, size_t l
 		if (!(flags & FI_PEEK))
 			event_remove(eq, event);
 	}
-	pthread_mutex_unlock(&eq->lock);
+	ucm_unlock(&eq->lock);
 	return ret;
 }
 
@@ -147,15 +147,15 @@ static bool eq_sleep(struct ucm_eq *eq, uint64_t deadline)
 		fds[i] = (struct pollfd){ .fd = ucm_agent_wait_begin(agents[i]), .events = POLLIN };
 	fds[count] = (struct pollfd){ .fd = eq->wakeup.fd, .events = POLLIN };
 
-	pthread_mutex_lock(&eq->lock);
+	ucm_lock(&eq->lock);
 	if (eq_is_empty(eq)) {
 		eq->wakeup.sleepers++;
-		pthread_mutex_unlock(&eq->lock);
+		ucm_unlock(&eq->lock);
 		ready = ucm_poll(fds, count + 1, deadline);
-		pthread_mutex_lock(&eq->lock);
+		ucm_lock(&eq->lock);
 		eq->wakeup.sleepers--;
 	}
-	pthread_mutex_unlock(&eq->lock);
+	ucm_unlock(&eq->lock);
 
 	for (size_t i = 0; i < count; i++)
 		ucm_agent_wait_end(agents[i], fds[i].revents);
@@ -218,7 +218,7 @@ static ssize_t eq_readerr(struct fid_eq *fid, struct fi_eq_err_entry *out, uint6
 
 	if (!out)
 		return ucm_fail(-FI_EINVAL, "no place for the error entry");
-	pthread_mutex_lock(&eq->lock);
+	ucm_lock(&eq->lock);
 	event = TAILQ_FIRST(&eq->errors);
 	if (event) {
 		error_copy(eq, event, out);
@@ -226,7 +226,7 @@ static ssize_t eq_readerr(struct fid_eq *fid, struct fi_eq_err_entry *out, uint6
 			event_remove(eq, event);
 		ret = sizeof(*out);
 	}
-	pthread_mutex_unlock(&eq->lock);
+	ucm_unlock(&eq->lock);
 	return ret;
 }
 
@@ -255,10 +255,10 @@ static const char *eq_strerror(struct fid_eq *fid, int prov_errno, const void *e
 	struct ucm_eq *eq = ucm_container_of(fid, struct ucm_eq, fid);
 	const char *text;
 
-	pthread_mutex_lock(&eq->lock);
+	ucm_lock(&eq->lock);
 	text = ucm_error_log_text(&eq->error_log, prov_errno,
 	                          ucm_cause_text(ucm_error_cause(prov_errno)), buf, len);
-	pthread_mutex_unlock(&eq->lock);
+	ucm_unlock(&eq->lock);
 	return text;
 }
 
@@ -271,9 +271,9 @@ int ucm_eq_trywait(struct fid *fid)
 		return ucm_fail(-FI_EINVAL, "the EQ was opened with FI_WAIT_NONE");
 	for (size_t i = 0; i < eq->fabric->agent_count; i++)
 		ucm_agent_yield(eq->fabric->agents[i]);
-	pthread_mutex_lock(&eq->lock);
+	ucm_lock(&eq->lock);
 	empty = eq_is_empty(eq);
-	pthread_mutex_unlock(&eq->lock);
+	ucm_unlock(&eq->lock);
 	return empty ? 0 : -FI_EAGAIN;
 }
 
@@ -284,11 +284,11 @@ static int eq_control(struct fid *fid, int command, void *arg)
 
 	/* From now on the descriptor is readable exactly while the queue has events. */
 	if (!err && command == FI_GETWAIT) {
-		pthread_mutex_lock(&eq->lock);
+		ucm_lock(&eq->lock);
 		eq->wakeup.wanted = true;
 		if (!eq_is_empty(eq))
 			ucm_wakeup_raise(&eq->wakeup);
-		pthread_mutex_unlock(&eq->lock);
+		ucm_unlock(&eq->lock);
 	}
 	return err;
 }
@@ -301,7 +301,7 @@ static int eq_close(struct fid *fid)
 		return ucm_fail(-FI_EBUSY, "endpoints or domains are still bound to the EQ");
 	source_purge(eq, &eq->written);
 	ucm_wakeup_close(&eq->wakeup);
-	pthread_mutex_destroy(&eq->lock);
+	ucm_lock_destroy(&eq->lock);
 	eq->fabric->refs--;
 	free(eq);
 	return 0;
@@ -347,7 +347,7 @@ int ucm_eq_open(struct fid_fabric *fabric, struct fi_eq_attr *attr, struct fid_e
 	eq->fabric->refs++;
 	eq->wait_obj = attr->wait_obj;
 	eq->writable = attr->flags & FI_WRITE;
-	pthread_mutex_init(&eq->lock, NULL);
+	ucm_lock_init(&eq->lock, UCM_RANK_LEAF);
 	TAILQ_INIT(&eq->events);
 	TAILQ_INIT(&eq->errors);
 	*fid = &eq->fid;

@@ -6,6 +6,7 @@
 #include "ofi/error_log.h"
 #include "ofi/fabric.h"
 #include "ofi/wakeup.h"
+#include "util/lock.h"
 #include <rdma/fi_ext_ucm.h>
 
 #define UCM_EVENT_DATA_MAX (sizeof(struct fi_ucm_dgram_peer) + FI_UCM_CM_DATA_SIZE)
@@ -38,7 +39,7 @@ struct ucm_eq {
 	bool writable;
 	atomic_size_t refs;
 
-	pthread_mutex_t lock; /* guards the rest, and the sources of its events */
+	struct ucm_lock lock; /* guards the rest, and the sources of its events */
 	struct ucm_event_list events;
 	struct ucm_event_list errors;
 	struct ucm_event_source written;

@@ -40,9 +40,9 @@ int ucm_fabric_agent(struct ucm_fabric *fabric, const struct fi_info *info,
 
 	if (!info || !info->domain_attr || !info->domain_attr->name)
 		return ucm_fail(-FI_EINVAL, "the fi_info names no domain");
-	pthread_mutex_lock(&fabric->lock);
+	ucm_lock(&fabric->lock);
 	err = agent_add(fabric, info->domain_attr->name, agent);
-	pthread_mutex_unlock(&fabric->lock);
+	ucm_unlock(&fabric->lock);
 	return err;
 }
 
@@ -54,7 +54,7 @@ static int fabric_close(struct fid *fid)
 		return ucm_fail(-FI_EBUSY, "the fabric still has open objects");
 	for (size_t i = 0; i < fabric->agent_count; i++)
 		ucm_agent_put(fabric->agents[i]);
-	pthread_mutex_destroy(&fabric->lock);
+	ucm_lock_destroy(&fabric->lock);
 	free(fabric);
 	return 0;
 }
@@ -75,7 +75,7 @@ int ucm_fabric_open(struct fi_ops_fabric *ops, struct fid_fabric **fid, void *co
 		return -FI_ENOMEM;
 	fabric->fid.fid = (struct fid){ FI_CLASS_FABRIC, context, &fabric_fid_ops };
 	fabric->fid.ops = ops;
-	pthread_mutex_init(&fabric->lock, NULL);
+	ucm_lock_init(&fabric->lock, UCM_RANK_FABRIC);
 	*fid = &fabric->fid;
 	return 0;
 }

@@ -6,13 +6,14 @@
 #include <rdma/fabric.h>
 
 #include "agent/agent.h"
+#include "util/lock.h"
 
 #define UCM_FABRIC_PORTS_MAX 64
 
 struct ucm_fabric {
 	struct fid_fabric fid;
 	atomic_size_t refs;   /* open children */
-	pthread_mutex_t lock; /* serialises additions to agents, which are read without it */
+	struct ucm_lock lock; /* serialises additions to agents, which are read without it */
 	atomic_size_t agent_count;
 	struct ucm_agent *agents[UCM_FABRIC_PORTS_MAX];
 };

@@ -4,6 +4,7 @@
 #include <stdlib.h>
 
 #include "ofi/nosys.h"
+#include "util/lock.h"
 #include "util/log.h"
 
 #define SPENT_MAX 64
@@ -19,7 +20,7 @@ struct ucm_handle {
 };
 
 /* Guards the table, every handle and every set. No other lock is taken under it. */
-static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+static struct ucm_lock lock = UCM_LOCK_INITIALIZER(UCM_RANK_LEAF);
 static struct ucm_handle *table;
 
 static struct ucm_handle *handle_find(const struct fid *fid)
@@ -80,9 +81,9 @@ int ucm_handles_open(struct ucm_handle_set *set, struct fid *pep)
 {
 	TAILQ_INIT(&set->open);
 	TAILQ_INIT(&set->spent);
-	pthread_mutex_lock(&lock);
+	ucm_lock(&lock);
 	set->own = handle_add(pep);
-	pthread_mutex_unlock(&lock);
+	ucm_unlock(&lock);
 	return set->own ? 0 : -FI_ENOMEM;
 }
 
@@ -90,7 +91,7 @@ void ucm_handles_close(struct ucm_handle_set *set)
 {
 	TAILQ_HEAD(, ucm_connection) unclaimed = TAILQ_HEAD_INITIALIZER(unclaimed);
 
-	pthread_mutex_lock(&lock);
+	ucm_lock(&lock);
 	handle_free(set->own);
 	TAILQ_CONCAT(&set->open, &set->spent, link);
 	for (struct ucm_handle *handle = TAILQ_FIRST(&set->open), *next; handle; handle = next) {
@@ -102,7 +103,7 @@ void ucm_handles_close(struct ucm_handle_set *set)
 			TAILQ_INSERT_TAIL(&unclaimed, handle->conn, entry);
 		handle_free(handle);
 	}
-	pthread_mutex_unlock(&lock);
+	ucm_unlock(&lock);
 
 	for (struct ucm_connection *conn = TAILQ_FIRST(&unclaimed), *next; conn; conn = next) {
 		next = TAILQ_NEXT(conn, entry);
@@ -127,7 +128,7 @@ struct fid *ucm_handle_create(struct ucm_handle_set *set, struct ucm_connection 
 {
 	struct ucm_handle *handle;
 
-	pthread_mutex_lock(&lock);
+	ucm_lock(&lock);
 	handle = set->open_count < limit ? handle_add(NULL) : NULL;
 	if (handle) {
 		handle->fid = (struct fid){ FI_CLASS_CONNREQ, NULL, &handle_ops };
@@ -137,7 +138,7 @@ struct fid *ucm_handle_create(struct ucm_handle_set *set, struct ucm_connection 
 		TAILQ_INSERT_TAIL(&set->open, handle, link);
 		set->open_count++;
 	}
-	pthread_mutex_unlock(&lock);
+	ucm_unlock(&lock);
 	return handle ? &handle->fid : NULL;
 }
 
@@ -145,9 +146,9 @@ bool ucm_handle_is_pep(const struct fid *fid)
 {
 	bool found;
 
-	pthread_mutex_lock(&lock);
+	ucm_lock(&lock);
 	found = handle_find(fid) && !request_find(fid);
-	pthread_mutex_unlock(&lock);
+	ucm_unlock(&lock);
 	return found;
 }
 
@@ -157,7 +158,7 @@ int ucm_handle_claim(const struct fid *fid, const struct ucm_agent *agent, bool 
 	struct ucm_handle *handle;
 	const char *why = NULL;
 
-	pthread_mutex_lock(&lock);
+	ucm_lock(&lock);
 	handle = request_find(fid);
 	if (!handle || !handle->conn || handle->claimed) {
 		why = "the handle is not that of an open connection request";
@@ -169,7 +170,7 @@ int ucm_handle_claim(const struct fid *fid, const struct ucm_agent *agent, bool 
 		handle->claimed = true;
 		*conn = handle->conn;
 	}
-	pthread_mutex_unlock(&lock);
+	ucm_unlock(&lock);
 	return why ? ucm_fail(-FI_EINVAL, "%s", why) : 0;
 }
 
@@ -177,7 +178,7 @@ void ucm_handle_settle(struct ucm_connection *conn, bool accepted)
 {
 	struct ucm_handle *handle;
 
-	pthread_mutex_lock(&lock);
+	ucm_lock(&lock);
 	handle = conn->handle;
 	if (handle && (accepted || !handle->set)) {
 		handle_free(handle);
@@ -192,7 +193,7 @@ void ucm_handle_settle(struct ucm_connection *conn, bool accepted)
 		if (++set->spent_count > SPENT_MAX)
 			handle_free(TAILQ_FIRST(&set->spent));
 	}
-	pthread_mutex_unlock(&lock);
+	ucm_unlock(&lock);
 }
 
 int ucm_handle_reject(const struct fid *fid, const void *data, size_t len)
@@ -202,7 +203,7 @@ int ucm_handle_reject(const struct fid *fid, const void *data, size_t len)
 	bool owned = false, found;
 	int err;
 
-	pthread_mutex_lock(&lock);
+	ucm_lock(&lock);
 	handle = request_find(fid);
 	found = handle;
 	if (found) {
@@ -210,7 +211,7 @@ int ucm_handle_reject(const struct fid *fid, const void *data, size_t len)
 		owned = !handle->claimed;
 		handle_free(handle);
 	}
-	pthread_mutex_unlock(&lock);
+	ucm_unlock(&lock);
 	if (!found)
 		return ucm_fail(-FI_EINVAL, "the handle is not that of an open connection request");
 	if (!conn)

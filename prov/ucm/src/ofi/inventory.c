@@ -1,19 +1,19 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 #include "ofi/inventory.h"
 
-#include <pthread.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <strings.h>
 
+#include "util/lock.h"
 #include "util/log.h"
 #include "util/os.h"
 
 #define LIFETIME (2 * UCM_SECOND)
 
 /* The lock guards the rest. */
-static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+static struct ucm_lock lock = UCM_LOCK_INITIALIZER(UCM_RANK_LEAF);
 static struct ucm_port *known;
 static size_t known_count;
 static uint64_t expires_at;
@@ -65,7 +65,7 @@ int ucm_inventory_get(bool rescan, struct ucm_port **ports, size_t *count)
 {
 	int err = 0;
 
-	pthread_mutex_lock(&lock);
+	ucm_lock(&lock);
 	if (rescan || ucm_now() >= expires_at)
 		err = scan();
 	if (!err && !known_count)
@@ -78,7 +78,7 @@ int ucm_inventory_get(bool rescan, struct ucm_port **ports, size_t *count)
 		else
 			err = -FI_ENOMEM;
 	}
-	pthread_mutex_unlock(&lock);
+	ucm_unlock(&lock);
 	return err;
 }
 
@@ -97,24 +97,24 @@ int ucm_inventory_find(const char *domain, struct ucm_port *port)
 {
 	int err = 0;
 
-	pthread_mutex_lock(&lock);
+	ucm_lock(&lock);
 	if (!known_find(domain, port)) {
 		err = scan();
 		if (!err && !known_find(domain, port))
 			err = ucm_fail(-FI_ENODEV, "no usable port is named \"%s\"", domain);
 	}
-	pthread_mutex_unlock(&lock);
+	ucm_unlock(&lock);
 	return err;
 }
 
 void ucm_inventory_unload(void)
 {
 	/* A forked child may have inherited the lock from a thread that it does not have. */
-	if (pthread_mutex_trylock(&lock))
+	if (!ucm_trylock(&lock))
 		return;
 	free(known);
 	known = NULL;
 	known_count = 0;
 	expires_at = 0;
-	pthread_mutex_unlock(&lock);
+	ucm_unlock(&lock);
 }

@@ -29,7 +29,7 @@ int ucm_ledger_open(struct ucm_ledger *ledger, struct ucm_dev *dev, enum fi_wait
 		ucm_wakeup_close(&ledger->wakeup);
 		return err;
 	}
-	pthread_mutex_init(&ledger->lock, NULL);
+	ucm_lock_init(&ledger->lock, UCM_RANK_CQ);
 	STAILQ_INIT(&ledger->done);
 	STAILQ_INIT(&ledger->spare);
 	return 0;
@@ -43,7 +43,7 @@ void ucm_ledger_close(struct ucm_ledger *ledger)
 	}
 	ucm_cq_set_close(&ledger->set);
 	ucm_wakeup_close(&ledger->wakeup);
-	pthread_mutex_destroy(&ledger->lock);
+	ucm_lock_destroy(&ledger->lock);
 }
 
 /* Adapters number QPs in sequence, so the key is its own hash. */

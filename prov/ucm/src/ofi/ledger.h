@@ -13,6 +13,7 @@
 
 #include "agent/link.h"
 #include "ofi/wakeup.h"
+#include "util/lock.h"
 #include "verbs/ah.h"
 
 struct ucm_op {
@@ -64,7 +65,7 @@ struct ucm_srq_owner {
 };
 
 struct ucm_ledger {
-	pthread_mutex_t lock;
+	struct ucm_lock lock;
 	struct ucm_cq_set set;
 	struct ucm_wakeup wakeup;
 	struct ucm_queue *queues; /* hash by key */
@@ -83,7 +84,7 @@ void ucm_ledger_close(struct ucm_ledger *ledger);
 
 static inline void ucm_ledger_lock(struct ucm_ledger *ledger)
 {
-	pthread_mutex_lock(&ledger->lock);
+	ucm_lock(&ledger->lock);
 }
 
 /* Wakes readers if it leaves them something. */
@@ -91,7 +92,7 @@ static inline void ucm_ledger_unlock(struct ucm_ledger *ledger)
 {
 	if (ledger->done_count)
 		ucm_wakeup_raise(&ledger->wakeup);
-	pthread_mutex_unlock(&ledger->lock);
+	ucm_unlock(&ledger->lock);
 }
 
 /* The rest need the lock. */

@@ -10,7 +10,7 @@
 
 void ucm_dgram_received(struct ucm_queue *queue, struct ucm_op *op, const struct ibv_wc *wc)
 {
-	const struct ucm_ep *ep = container_of(queue, struct ucm_ep, rx.queue);
+	const struct ucm_ep *ep = ucm_container_of(queue, struct ucm_ep, rx.queue);
 	const size_t len = MAX(wc->byte_len, UCM_GRH_SIZE) - UCM_GRH_SIZE;
 	struct ucm_path from;
 

@@ -12,6 +12,7 @@
 #include "ofi/handle.h"
 #include "ofi/nosys.h"
 #include "ofi/option.h"
+#include "util/lock.h"
 #include "util/log.h"
 #include "util/macros.h"
 
@@ -28,7 +29,7 @@ struct ucm_pep {
 	struct ucm_event_source events;
 
 	/* Guards the rest. eq and name are fixed once it listens, and requests read them freely. */
-	pthread_mutex_t lock;
+	struct ucm_lock lock;
 	struct ucm_eq *eq;
 	struct ucm_name name;
 	struct ucm_cm_binding binding;
@@ -84,7 +85,7 @@ static struct fi_info *request_info(const struct ucm_pep *pep, const struct ucm_
 static struct ucm_link *request_arrived(struct ucm_listener *listener,
                                         const struct ucm_cm_request *request)
 {
-	struct ucm_pep *pep = container_of(listener, struct ucm_pep, listener);
+	struct ucm_pep *pep = ucm_container_of(listener, struct ucm_pep, listener);
 	struct ucm_connection *conn = ucm_connection_create(pep->agent, request->datagram);
 	struct ucm_event *event = ucm_event_create();
 	struct fi_info *info = NULL;
@@ -142,13 +143,13 @@ static int name_ensure(struct ucm_pep *pep)
 
 static int pep_setname(fid_t fid, void *addr, size_t len)
 {
-	struct ucm_pep *pep = container_of(fid, struct ucm_pep, fid.fid);
+	struct ucm_pep *pep = ucm_container_of(fid, struct ucm_pep, fid.fid);
 	struct ucm_name name;
 	int err = ucm_name_from_sockaddr(pep->agent, addr, len, &name);
 
 	if (err)
 		return err;
-	pthread_mutex_lock(&pep->lock);
+	ucm_lock(&pep->lock);
 	if (pep->listening) {
 		err = ucm_fail(-FI_EOPBADSTATE, "the endpoint is already listening");
 	} else if (!pep->bound || memcmp(&name.shown, &pep->name.shown, sizeof(name.shown)) != 0) {
@@ -159,35 +160,35 @@ static int pep_setname(fid_t fid, void *addr, size_t len)
 		pep->serves_port = err && served;
 	}
 	pep->named |= !err;
-	pthread_mutex_unlock(&pep->lock);
+	ucm_unlock(&pep->lock);
 	return err;
 }
 
 static int pep_getname(fid_t fid, void *addr, size_t *len)
 {
-	struct ucm_pep *pep = container_of(fid, struct ucm_pep, fid.fid);
+	struct ucm_pep *pep = ucm_container_of(fid, struct ucm_pep, fid.fid);
 	int err;
 
-	pthread_mutex_lock(&pep->lock);
+	ucm_lock(&pep->lock);
 	err = name_ensure(pep);
 	if (!err)
 		err = ucm_addr_copy_out(&pep->name.shown, pep->name.short_form, addr, len);
-	pthread_mutex_unlock(&pep->lock);
+	ucm_unlock(&pep->lock);
 	return err;
 }
 
 static int pep_listen(struct fid_pep *fid)
 {
-	struct ucm_pep *pep = container_of(fid, struct ucm_pep, fid);
+	struct ucm_pep *pep = ucm_container_of(fid, struct ucm_pep, fid);
 	int err;
 
-	pthread_mutex_lock(&pep->lock);
+	ucm_lock(&pep->lock);
 	err = pep->eq ? name_ensure(pep) : ucm_fail(-FI_ENOEQ, "the passive endpoint has no EQ");
 	if (!err) {
 		pep->listening = true;
 		ucm_listener_start(pep->agent, &pep->listener, pep->backlog);
 	}
-	pthread_mutex_unlock(&pep->lock);
+	ucm_unlock(&pep->lock);
 	return err;
 }
 
@@ -232,14 +233,14 @@ static bool binding_equal(const struct ucm_cm_binding *a, const struct ucm_cm_bi
 
 static int pep_setopt(fid_t fid, int level, int name, const void *buf, size_t len)
 {
-	struct ucm_pep *pep = container_of(fid, struct ucm_pep, fid.fid);
+	struct ucm_pep *pep = ucm_container_of(fid, struct ucm_pep, fid.fid);
 	struct ucm_cm_binding binding;
 	int err;
 
 	if (level != FI_OPT_ENDPOINT ||
 	    (name != FI_OPT_UCM_DISCRIMINATOR && name != FI_OPT_UCM_REMOTE_FILTER))
 		return -FI_ENOPROTOOPT;
-	pthread_mutex_lock(&pep->lock);
+	ucm_lock(&pep->lock);
 	binding = pep->binding;
 	err = binding_change(&binding, name, buf, len);
 	if (!err && (pep->named || pep->listening))
@@ -249,21 +250,21 @@ static int pep_setopt(fid_t fid, int level, int name, const void *buf, size_t le
 		err = name_bind(pep, pep->name, &binding);
 	else if (!err)
 		pep->binding = binding;
-	pthread_mutex_unlock(&pep->lock);
+	ucm_unlock(&pep->lock);
 	return err;
 }
 
 static int pep_getopt(fid_t fid, int level, int name, void *buf, size_t *len)
 {
-	struct ucm_pep *pep = container_of(fid, struct ucm_pep, fid.fid);
+	struct ucm_pep *pep = ucm_container_of(fid, struct ucm_pep, fid.fid);
 	struct fi_ucm_remote_filter filter;
 	struct ucm_cm_binding binding;
 
 	if (level != FI_OPT_ENDPOINT)
 		return -FI_ENOPROTOOPT;
-	pthread_mutex_lock(&pep->lock);
+	ucm_lock(&pep->lock);
 	binding = pep->binding;
-	pthread_mutex_unlock(&pep->lock);
+	ucm_unlock(&pep->lock);
 	if (name == FI_OPT_UCM_DISCRIMINATOR)
 		return ucm_option_get(binding.prefix, binding.prefix_len, buf, len);
 	if (name != FI_OPT_UCM_REMOTE_FILTER)
@@ -275,30 +276,30 @@ static int pep_getopt(fid_t fid, int level, int name, void *buf, size_t *len)
 
 static int pep_bind(struct fid *fid, struct fid *bound, uint64_t flags)
 {
-	struct ucm_pep *pep = container_of(fid, struct ucm_pep, fid.fid);
+	struct ucm_pep *pep = ucm_container_of(fid, struct ucm_pep, fid.fid);
 	int err;
 
-	pthread_mutex_lock(&pep->lock);
+	ucm_lock(&pep->lock);
 	err = ucm_eq_hold(bound, &pep->eq);
-	pthread_mutex_unlock(&pep->lock);
+	ucm_unlock(&pep->lock);
 	return err;
 }
 
 static int pep_control(struct fid *fid, int command, void *arg)
 {
-	struct ucm_pep *pep = container_of(fid, struct ucm_pep, fid.fid);
+	struct ucm_pep *pep = ucm_container_of(fid, struct ucm_pep, fid.fid);
 	const int *backlog = arg;
 
 	if (command != FI_BACKLOG)
 		return -FI_ENOSYS;
 	if (!backlog || *backlog < 1)
 		return ucm_fail(-FI_EINVAL, "the backlog must be at least 1");
-	pthread_mutex_lock(&pep->lock);
+	ucm_lock(&pep->lock);
 	/* As with listen(2), a huge value asks for the most. */
 	pep->backlog = (uint32_t)MIN(*backlog, BACKLOG_MAX);
 	if (pep->listening)
 		ucm_listener_start(pep->agent, &pep->listener, pep->backlog);
-	pthread_mutex_unlock(&pep->lock);
+	ucm_unlock(&pep->lock);
 	return 0;
 }
 
@@ -306,14 +307,14 @@ static void pep_free(struct ucm_pep *pep)
 {
 	fi_freeinfo(pep->infos[false]);
 	fi_freeinfo(pep->infos[true]);
-	pthread_mutex_destroy(&pep->lock);
+	ucm_lock_destroy(&pep->lock);
 	pep->fabric->refs--;
 	free(pep);
 }
 
 static int pep_close(struct fid *fid)
 {
-	struct ucm_pep *pep = container_of(fid, struct ucm_pep, fid.fid);
+	struct ucm_pep *pep = ucm_container_of(fid, struct ucm_pep, fid.fid);
 
 	ucm_listener_unbind(pep->agent, &pep->listener);
 	if (pep->eq)
@@ -419,11 +420,11 @@ int ucm_pep_open(struct fid_fabric *fabric, struct fi_info *info, struct fid_pep
 		return -FI_ENOMEM;
 	pep->fid =
 	        (struct fid_pep){ { FI_CLASS_PEP, context, &pep_fid_ops }, &pep_ops, &pep_cm_ops };
-	pep->fabric = container_of(fabric, struct ucm_fabric, fid);
+	pep->fabric = ucm_container_of(fabric, struct ucm_fabric, fid);
 	pep->fabric->refs++;
 	pep->listener.request = request_arrived;
 	pep->backlog = BACKLOG_DEFAULT;
-	pthread_mutex_init(&pep->lock, NULL);
+	ucm_lock_init(&pep->lock, UCM_RANK_EP);
 	err = pep_init(pep, info);
 	if (err)
 		pep_free(pep);

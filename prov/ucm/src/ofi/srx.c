@@ -14,21 +14,21 @@
 /* A slot stays taken until its completion is polled, which bounds what a CQ can be sent. */
 static void slot_claim(struct ucm_srq_owner *owner, uint64_t wr_id, struct ucm_op *op)
 {
-	struct ucm_srx *srx = container_of(owner, struct ucm_srx, owner);
+	struct ucm_srx *srx = ucm_container_of(owner, struct ucm_srx, owner);
 	struct ucm_srx_slot *slot = &srx->slots[wr_id];
 
-	pthread_mutex_lock(&srx->lock);
+	ucm_lock(&srx->lock);
 	op->context = slot->context;
 	op->buf = slot->buf;
 	op->flags = slot->flags;
 	slot->next_free = srx->first_free;
 	srx->first_free = (uint32_t)wr_id;
-	pthread_mutex_unlock(&srx->lock);
+	ucm_unlock(&srx->lock);
 }
 
 static ssize_t srx_recvmsg(struct fid_ep *fid, const struct fi_msg *msg, uint64_t flags)
 {
-	struct ucm_srx *srx = container_of(fid, struct ucm_srx, fid);
+	struct ucm_srx *srx = ucm_container_of(fid, struct ucm_srx, fid);
 	struct ibv_sge entries[UCM_IOV_MAX];
 	struct ibv_recv_wr wr = { .sg_list = entries }, *bad;
 	struct ucm_sges sges;
@@ -44,7 +44,7 @@ static ssize_t srx_recvmsg(struct fid_ep *fid, const struct fi_msg *msg, uint64_
 		return err;
 	wr.num_sge = sges.count;
 
-	pthread_mutex_lock(&srx->lock);
+	ucm_lock(&srx->lock);
 	wr.wr_id = srx->first_free;
 	if (wr.wr_id == srx->size) {
 		err = -FI_EAGAIN;
@@ -58,7 +58,7 @@ static ssize_t srx_recvmsg(struct fid_ep *fid, const struct fi_msg *msg, uint64_
 		slot->buf = msg->iov_count ? msg->msg_iov[0].iov_base : NULL;
 		slot->flags = FI_MSG | FI_RECV | (flags & FI_COMPLETION);
 	}
-	pthread_mutex_unlock(&srx->lock);
+	ucm_unlock(&srx->lock);
 	return err;
 }
 
@@ -66,7 +66,7 @@ static ssize_t srx_recvv(struct fid_ep *fid, const struct iovec *iov, void **des
                          fi_addr_t source, void *context)
 {
 	return srx_recvmsg(fid, &(struct fi_msg){ iov, desc, count, source, context, 0 },
-	                   container_of(fid, struct ucm_srx, fid)->op_flags);
+	                   ucm_container_of(fid, struct ucm_srx, fid)->op_flags);
 }
 
 static ssize_t srx_recv(struct fid_ep *fid, void *buf, size_t len, void *desc, fi_addr_t source,
@@ -77,13 +77,13 @@ static ssize_t srx_recv(struct fid_ep *fid, void *buf, size_t len, void *desc, f
 
 static int srx_close(struct fid *fid)
 {
-	struct ucm_srx *srx = container_of(fid, struct ucm_srx, fid.fid);
+	struct ucm_srx *srx = ucm_container_of(fid, struct ucm_srx, fid.fid);
 
 	if (srx->refs)
 		return ucm_fail(-FI_EBUSY, "endpoints still use the shared receive context");
 	ucm_pool_evict(ucm_agent_pool(srx->domain->agent), srx->srq);
 	ibv_destroy_srq(srx->srq);
-	pthread_mutex_destroy(&srx->lock);
+	ucm_lock_destroy(&srx->lock);
 	srx->domain->refs--;
 	free(srx);
 	return 0;
@@ -148,7 +148,7 @@ static int srx_init(struct ucm_srx *srx, void *context)
 		.collective = &ucm_no_collective_ops,
 	};
 	srx->owner.claim = slot_claim;
-	pthread_mutex_init(&srx->lock, NULL);
+	ucm_lock_init(&srx->lock, UCM_RANK_LEAF);
 	for (uint32_t i = 0; i < srx->size; i++)
 		srx->slots[i].next_free = i + 1;
 	srx->domain->refs++;
@@ -185,7 +185,7 @@ int ucm_srx_open(struct fid_domain *domain, struct fi_rx_attr *attr, struct fid_
 
 int ucm_srx_hold(struct fid *fid, const struct ucm_domain *domain, struct ucm_srx **srx)
 {
-	struct ucm_srx *found = container_of(fid, struct ucm_srx, fid.fid);
+	struct ucm_srx *found = ucm_container_of(fid, struct ucm_srx, fid.fid);
 
 	if (*srx || fid->ops != &srx_fid_ops || found->domain != domain)
 		return ucm_fail(-FI_EINVAL,

@@ -5,6 +5,7 @@
 
 #include "ofi/domain.h"
 #include "ofi/ledger.h"
+#include "util/lock.h"
 
 struct ucm_srx {
 	struct fid_ep fid;
@@ -17,7 +18,7 @@ struct ucm_srx {
 	atomic_size_t refs;
 
 	/* Guards the slots, and may be taken under a CQ's lock. A wr_id is the index of one. */
-	pthread_mutex_t lock;
+	struct ucm_lock lock;
 	uint32_t first_free; /* size if none is */
 	struct ucm_srx_slot {
 		void *context;

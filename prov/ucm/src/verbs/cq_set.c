@@ -23,7 +23,7 @@ int ucm_cq_set_open(struct ucm_dev *dev, bool waitable, struct ucm_cq_set *set)
 			return err;
 		}
 	}
-	pthread_mutex_init(&set->lock, NULL);
+	ucm_lock_init(&set->lock, UCM_RANK_LEAF);
 	return 0;
 }
 
@@ -36,7 +36,7 @@ void ucm_cq_set_close(struct ucm_cq_set *set)
 	}
 	if (set->channel)
 		ibv_destroy_comp_channel(set->channel);
-	pthread_mutex_destroy(&set->lock);
+	ucm_lock_destroy(&set->lock);
 }
 
 static int shard_arm(struct ucm_shard *shard)
@@ -88,7 +88,7 @@ int ucm_cq_set_reserve(struct ucm_cq_set *set, uint32_t entries, struct ibv_srq 
 	uint64_t total = 0;
 	int err = 0;
 
-	pthread_mutex_lock(&set->lock);
+	ucm_lock(&set->lock);
 	for (at = &set->shards; *at && !shard_fits(*at, entries, srq); at = &(*at)->next)
 		total += (uint64_t)(*at)->cq->cqe;
 	/* Every poll visits every shard, so they grow fast to stay few. */
@@ -100,7 +100,7 @@ int ucm_cq_set_reserve(struct ucm_cq_set *set, uint32_t entries, struct ibv_srq 
 		(*shard)->srq = srq;
 		(*shard)->reserved += srq ? 1 : entries;
 	}
-	pthread_mutex_unlock(&set->lock);
+	ucm_unlock(&set->lock);
 	return err;
 }
 
@@ -108,7 +108,7 @@ void ucm_cq_set_release(struct ucm_cq_set *set, struct ucm_shard *shard, uint32_
 {
 	struct ibv_wc stale;
 
-	pthread_mutex_lock(&set->lock);
+	ucm_lock(&set->lock);
 	shard->reserved -= shard->shared ? 1 : entries;
 	if (!shard->reserved) {
 		shard->srq = NULL;
@@ -116,7 +116,7 @@ void ucm_cq_set_release(struct ucm_cq_set *set, struct ucm_shard *shard, uint32_
 		while (ibv_poll_cq(shard->cq, 1, &stale) > 0)
 			continue;
 	}
-	pthread_mutex_unlock(&set->lock);
+	ucm_unlock(&set->lock);
 }
 
 int ucm_cq_set_arm(struct ucm_cq_set *set)

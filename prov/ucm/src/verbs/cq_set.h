@@ -6,6 +6,7 @@
 #ifndef UCM_CQ_SET_H
 #define UCM_CQ_SET_H
 
+#include "util/lock.h"
 #include "verbs/dev.h"
 
 struct ucm_shard {
@@ -20,7 +21,7 @@ struct ucm_shard {
 struct ucm_cq_set {
 	struct ucm_dev *dev;
 	struct ibv_comp_channel *channel; /* NULL if nothing can wait on the set */
-	pthread_mutex_t lock;             /* serialises reservations */
+	struct ucm_lock lock;             /* serialises reservations */
 	struct ucm_shard *_Atomic shards;
 };
 

@@ -39,7 +39,7 @@ int ucm_dev_open(const struct ucm_port *port, struct ucm_counters *counters, str
 	err = context_open(port->device, &dev->context);
 	if (err)
 		return err;
-	pthread_mutex_init(&dev->lock, NULL);
+	ucm_lock_init(&dev->lock, UCM_RANK_LEAF);
 	err = ucm_set_nonblocking(dev->context->async_fd);
 	if (!err)
 		err = ucm_port_query(dev->context, port->number, &dev->port.state);
@@ -55,7 +55,7 @@ int ucm_dev_open(const struct ucm_port *port, struct ucm_counters *counters, str
 
 void ucm_dev_close(struct ucm_dev *dev)
 {
-	pthread_mutex_destroy(&dev->lock);
+	ucm_lock_destroy(&dev->lock);
 	ibv_close_device(dev->context);
 }
 
@@ -66,29 +66,29 @@ int ucm_dev_refresh(struct ucm_dev *dev)
 
 	if (err)
 		return err;
-	pthread_mutex_lock(&dev->lock);
+	ucm_lock(&dev->lock);
 	/* A port that has lost its addresses for now keeps its name. */
 	if (!state.gid_count)
 		state.gids[0] = dev->port.state.gids[0];
 	dev->port.state = state;
-	pthread_mutex_unlock(&dev->lock);
+	ucm_unlock(&dev->lock);
 	return 0;
 }
 
 void ucm_dev_snapshot(struct ucm_dev *dev, struct ucm_port *port)
 {
-	pthread_mutex_lock(&dev->lock);
+	ucm_lock(&dev->lock);
 	*port = dev->port;
-	pthread_mutex_unlock(&dev->lock);
+	ucm_unlock(&dev->lock);
 }
 
 struct ibv_port_attr ucm_dev_port_attr(struct ucm_dev *dev)
 {
 	struct ibv_port_attr attr;
 
-	pthread_mutex_lock(&dev->lock);
+	ucm_lock(&dev->lock);
 	attr = dev->port.state.attr;
-	pthread_mutex_unlock(&dev->lock);
+	ucm_unlock(&dev->lock);
 	return attr;
 }
 
@@ -96,17 +96,17 @@ uint16_t ucm_dev_pkey_index(struct ucm_dev *dev)
 {
 	uint16_t index;
 
-	pthread_mutex_lock(&dev->lock);
+	ucm_lock(&dev->lock);
 	index = dev->port.state.pkey_index;
-	pthread_mutex_unlock(&dev->lock);
+	ucm_unlock(&dev->lock);
 	return index;
 }
 
 void ucm_dev_name(struct ucm_dev *dev, const uint8_t *gid, struct ucm_addr *name)
 {
-	pthread_mutex_lock(&dev->lock);
+	ucm_lock(&dev->lock);
 	ucm_port_name(&dev->port.state, gid, name);
-	pthread_mutex_unlock(&dev->lock);
+	ucm_unlock(&dev->lock);
 }
 
 /* Returns NULL, or why there is no path. */
@@ -117,7 +117,7 @@ static const char *path_choose(struct ucm_dev *dev, const struct ucm_addr *remot
 	const struct ucm_gid *source;
 	const char *why = NULL;
 
-	pthread_mutex_lock(&dev->lock);
+	ucm_lock(&dev->lock);
 	source = ucm_port_source_gid(state, remote->gid, local_gid);
 	if (dev->lid_routed && (!remote->lid || remote->lid >= UCM_LID_MULTICAST))
 		why = "InfiniBand needs a unicast LID";
@@ -131,7 +131,7 @@ static const char *path_choose(struct ucm_dev *dev, const struct ucm_addr *remot
 		memcpy(path->local_gid, source->raw, sizeof(path->local_gid));
 		path->encap = source->type;
 	}
-	pthread_mutex_unlock(&dev->lock);
+	ucm_unlock(&dev->lock);
 	return why;
 }
 
@@ -207,7 +207,7 @@ static bool ah_attr_fill(struct ucm_dev *dev, const struct ucm_path *path, struc
 		.sl = path->sl,
 		.port_num = dev->port.number,
 	};
-	pthread_mutex_lock(&dev->lock);
+	ucm_lock(&dev->lock);
 	attr->is_global = !dev->lid_routed || (state->attr.flags & IBV_QPF_GRH_REQUIRED);
 	source = dev->lid_routed ? ucm_port_source_gid(state, path->gid, path->local_gid)
 	                         : ucm_port_find_gid(state, path->local_gid, path->encap);
@@ -217,7 +217,7 @@ static bool ah_attr_fill(struct ucm_dev *dev, const struct ucm_path *path, struc
 		attr->grh.hop_limit = HOP_LIMIT;
 		attr->grh.traffic_class = (uint8_t)ucm_settings()->tclass;
 	}
-	pthread_mutex_unlock(&dev->lock);
+	ucm_unlock(&dev->lock);
 	return source;
 }
 

@@ -3,9 +3,8 @@
 #ifndef UCM_DEV_H
 #define UCM_DEV_H
 
-#include <pthread.h>
-
 #include "util/counters.h"
+#include "util/lock.h"
 #include "verbs/port.h"
 
 #define UCM_GRH_SIZE 40
@@ -28,7 +27,7 @@ struct ucm_dev {
 	bool lid_routed;
 	/* Rises when the port changes, which outdates the address handles made before. */
 	atomic_uint generation;
-	pthread_mutex_t lock; /* guards port.state; no other lock is taken under it */
+	struct ucm_lock lock; /* guards port.state; no other lock is taken under it */
 	struct ucm_port port;
 };
 

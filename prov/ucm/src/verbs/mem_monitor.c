@@ -11,6 +11,7 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
+#include "util/lock.h"
 #include "util/macros.h"
 #include "util/os.h"
 
@@ -35,7 +36,7 @@ struct ucm_monitor {
 };
 
 /* Guards the two below, and is held across fork. The monitor's thread never takes it. */
-static pthread_mutex_t process_lock = PTHREAD_MUTEX_INITIALIZER;
+static struct ucm_lock process_lock = UCM_LOCK_INITIALIZER(UCM_RANK_LEAF);
 static struct ucm_monitor *running;
 static pthread_once_t fork_handlers_once = PTHREAD_ONCE_INIT;
 static int fork_handlers_err;
@@ -139,7 +140,7 @@ static void monitor_stop(void)
 
 static void before_fork(void)
 {
-	pthread_mutex_lock(&process_lock);
+	ucm_lock(&process_lock);
 }
 
 /* Before Linux 5.12 the parent's next write to a pinned page gives it a new one, unannounced. */
@@ -147,7 +148,7 @@ static void after_fork_in_parent(void)
 {
 	if (running)
 		running->forks++;
-	pthread_mutex_unlock(&process_lock);
+	ucm_unlock(&process_lock);
 }
 
 /* The child's copy of the descriptor would keep the parent's watches alive with no reader. */
@@ -158,7 +159,7 @@ static void after_fork_in_child(void)
 		close(running->stop_fd);
 		running = NULL;
 	}
-	pthread_mutex_unlock(&process_lock);
+	ucm_unlock(&process_lock);
 }
 
 static void install_fork_handlers(void)
@@ -174,34 +175,34 @@ int ucm_monitor_open(struct ucm_monitor_reader *reader)
 	if (fork_handlers_err)
 		return fork_handlers_err;
 
-	pthread_mutex_lock(&process_lock);
+	ucm_lock(&process_lock);
 	err = running ? 0 : monitor_start();
 	if (running) {
 		running->readers++;
 		*reader = (struct ucm_monitor_reader){ running, running->logged, running->forks };
 	}
-	pthread_mutex_unlock(&process_lock);
+	ucm_unlock(&process_lock);
 	return err;
 }
 
 void ucm_monitor_close(struct ucm_monitor_reader *reader)
 {
-	pthread_mutex_lock(&process_lock);
+	ucm_lock(&process_lock);
 	if (!--reader->monitor->readers) {
 		if (reader->monitor == running)
 			monitor_stop();
 		free(reader->monitor);
 	}
-	pthread_mutex_unlock(&process_lock);
+	ucm_unlock(&process_lock);
 	reader->monitor = NULL;
 }
 
 void ucm_monitor_unload(void)
 {
-	pthread_mutex_lock(&process_lock);
+	ucm_lock(&process_lock);
 	if (running)
 		monitor_stop();
-	pthread_mutex_unlock(&process_lock);
+	ucm_unlock(&process_lock);
 }
 
 /* In write-protect mode with no page protected, events come but page faults never do. */

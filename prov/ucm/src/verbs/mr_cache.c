@@ -2,13 +2,13 @@
 #include "verbs/mr_cache.h"
 
 #include <errno.h>
-#include <pthread.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/queue.h>
 #include <sys/resource.h>
 #include <unistd.h>
 
+#include "util/lock.h"
 #include "util/macros.h"
 #include "verbs/mem_watch.h"
 
@@ -48,7 +48,7 @@ struct ucm_mr_cache {
 	size_t page_size;
 
 	/* Guards the rest. It is not held while the adapter registers or deregisters. */
-	pthread_mutex_t lock;
+	struct ucm_lock lock;
 	struct ucm_mem_watch watch;
 	struct index indexes[REUSABLE_ACCESS + 1];
 	struct registration_queue idle; /* longest unused first */
@@ -189,7 +189,7 @@ static bool unlock_and_reap(struct ucm_mr_cache *cache)
 	const bool any = dead;
 
 	TAILQ_INIT(&cache->dead);
-	pthread_mutex_unlock(&cache->lock);
+	ucm_unlock(&cache->lock);
 	while (dead) {
 		struct ucm_registration *next = TAILQ_NEXT(dead, link);
 
@@ -217,7 +217,7 @@ int ucm_mr_cache_create(struct ibv_pd *pd, size_t max_count, size_t max_bytes,
 	created->max_bytes = max_count ? max_bytes : 0;
 	created->page_size = (size_t)sysconf(_SC_PAGESIZE);
 	created->watch.changed = invalidate;
-	pthread_mutex_init(&created->lock, NULL);
+	ucm_lock_init(&created->lock, UCM_RANK_TABLE);
 	TAILQ_INIT(&created->idle);
 	TAILQ_INIT(&created->dead);
 	*cache = created;
@@ -230,7 +230,7 @@ void ucm_mr_cache_destroy(struct ucm_mr_cache *cache)
 	ucm_mr_cache_flush(cache);
 	for (size_t access = 0; access < ARRAY_SIZE(cache->indexes); access++)
 		free(cache->indexes[access].slots);
-	pthread_mutex_destroy(&cache->lock);
+	ucm_lock_destroy(&cache->lock);
 	free(cache);
 }
 
@@ -241,7 +241,7 @@ void ucm_mr_cache_unload(void)
 
 bool ucm_mr_cache_flush(struct ucm_mr_cache *cache)
 {
-	pthread_mutex_lock(&cache->lock);
+	ucm_lock(&cache->lock);
 	trim(cache, 0);
 	return unlock_and_reap(cache);
 }
@@ -252,7 +252,7 @@ static struct ucm_registration *take_cached(struct ucm_mr_cache *cache, const st
 {
 	struct ucm_registration *found = NULL;
 
-	pthread_mutex_lock(&cache->lock);
+	ucm_lock(&cache->lock);
 	if (ucm_mem_watch_update(&cache->watch)) {
 		found = index_find(index, range);
 		if (!found)
@@ -314,7 +314,7 @@ int ucm_mr_cache_get(struct ucm_mr_cache *cache, const void *buf, size_t len, un
 	}
 	err = register_new(cache, buf, len, access, registration);
 	if (!err && watched) {
-		pthread_mutex_lock(&cache->lock);
+		ucm_lock(&cache->lock);
 		index_add(cache, &cache->indexes[access], *registration);
 		unlock_and_reap(cache);
 	}
@@ -330,7 +330,7 @@ int ucm_mr_cache_put(struct ucm_mr_cache *cache, struct ucm_registration *regist
 {
 	bool last;
 
-	pthread_mutex_lock(&cache->lock);
+	ucm_lock(&cache->lock);
 	last = !registration->index && registration->users == 1;
 	if (!last && !--registration->users) {
 		TAILQ_INSERT_TAIL(&cache->idle, registration, link);

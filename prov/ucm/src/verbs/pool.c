@@ -6,6 +6,7 @@
 #include <string.h>
 
 #include "util/errors.h"
+#include "util/lock.h"
 #include "util/macros.h"
 #include "util/os.h"
 #include "util/settings.h"
@@ -42,7 +43,7 @@ struct ucm_pool {
 	_Atomic uint64_t next_timer;
 	atomic_bool bare;
 
-	pthread_mutex_t lock; /* guards the rest; no other lock is taken under it */
+	struct ucm_lock lock; /* guards the rest; no other lock is taken under it */
 	pthread_cond_t not_busy;
 	TAILQ_HEAD(, ucm_bin) bins; /* the one last asked for comes first */
 	size_t ready_count;
@@ -62,7 +63,7 @@ int ucm_pool_create(struct ucm_dev *dev, struct ucm_pool **pool)
 	made->fill = cap != UCM_UNSET;
 	made->cap = made->fill ? cap : DEFAULT_CAP;
 	made->next_timer = UCM_NEVER;
-	pthread_mutex_init(&made->lock, NULL);
+	ucm_lock_init(&made->lock, UCM_RANK_LEAF);
 	pthread_cond_init(&made->not_busy, NULL);
 	TAILQ_INIT(&made->bins);
 	*pool = made;
@@ -72,7 +73,7 @@ int ucm_pool_create(struct ucm_dev *dev, struct ucm_pool **pool)
 void ucm_pool_destroy(struct ucm_pool *pool)
 {
 	pthread_cond_destroy(&pool->not_busy);
-	pthread_mutex_destroy(&pool->lock);
+	ucm_lock_destroy(&pool->lock);
 	free(pool);
 }
 
@@ -155,12 +156,12 @@ static int qp_create(struct ucm_pool *pool, struct ucm_bin *bin, struct ucm_qp *
 static void bin_begin(struct ucm_pool *pool, struct ucm_bin *bin)
 {
 	bin->busy++;
-	pthread_mutex_unlock(&pool->lock);
+	ucm_unlock(&pool->lock);
 }
 
 static void bin_end(struct ucm_pool *pool, struct ucm_bin *bin)
 {
-	pthread_mutex_lock(&pool->lock);
+	ucm_lock(&pool->lock);
 	if (!--bin->busy)
 		pthread_cond_broadcast(&pool->not_busy);
 }
@@ -247,7 +248,7 @@ static void pool_unlock(struct ucm_pool *pool)
 {
 	pool->next_timer = bin_with_dirty(pool) ? 0 : spare_time(pool);
 	pool->bare = is_bare(pool);
-	pthread_mutex_unlock(&pool->lock);
+	ucm_unlock(&pool->lock);
 }
 
 static bool shape_equal(const struct ucm_qp_shape *a, const struct ucm_qp_shape *b)
@@ -331,7 +332,7 @@ static int bin_demand(struct ucm_pool *pool, struct ucm_bin *bin, struct ucm_qp 
 			continue;
 		/* The background thread may have the last idle QP, or have just returned it. */
 		while (pool->working && works == pool->works_ended)
-			pthread_cond_wait(&pool->not_busy, &pool->lock);
+			ucm_cond_wait(&pool->not_busy, &pool->lock);
 		if (works == pool->works_ended)
 			return err;
 	}
@@ -343,7 +344,7 @@ int ucm_pool_get(struct ucm_pool *pool, const struct ucm_qp_shape *shape, struct
 	struct ucm_bin *bin;
 	int err = 0;
 
-	pthread_mutex_lock(&pool->lock);
+	ucm_lock(&pool->lock);
 	bin = bin_find(pool, shape);
 	if (!bin) {
 		pool_unlock(pool);
@@ -365,7 +366,7 @@ int ucm_pool_get(struct ucm_pool *pool, const struct ucm_qp_shape *shape, struct
 void ucm_pool_discard(struct ucm_pool *pool, struct ucm_qp *qp)
 {
 	qp_destroy(pool, &qp->bin->shape, qp);
-	pthread_mutex_lock(&pool->lock);
+	ucm_lock(&pool->lock);
 	qp->bin->used_count--;
 	pool_unlock(pool);
 	free(qp);
@@ -373,7 +374,7 @@ void ucm_pool_discard(struct ucm_pool *pool, struct ucm_qp *qp)
 
 void ucm_pool_park(struct ucm_pool *pool, struct ucm_qp *qp)
 {
-	pthread_mutex_lock(&pool->lock);
+	ucm_lock(&pool->lock);
 	qp->bin->used_count--;
 	bin_add(pool, &qp->bin->parked, qp);
 	pool_unlock(pool);
@@ -381,7 +382,7 @@ void ucm_pool_park(struct ucm_pool *pool, struct ucm_qp *qp)
 
 void ucm_pool_recycle(struct ucm_pool *pool, struct ucm_qp *qp)
 {
-	pthread_mutex_lock(&pool->lock);
+	ucm_lock(&pool->lock);
 	if (!qp->claims)
 		bin_add(pool, &qp->bin->dirty, bin_take(pool, &qp->bin->parked, qp));
 	else if (!--qp->claims)
@@ -405,14 +406,14 @@ void ucm_pool_evict(struct ucm_pool *pool, const void *resource)
 	TAILQ_HEAD(, ucm_bin) emptied = TAILQ_HEAD_INITIALIZER(emptied);
 	struct ucm_bin *bin, *next;
 
-	pthread_mutex_lock(&pool->lock);
+	ucm_lock(&pool->lock);
 	while ((bin = bin_using(pool, resource))) {
 		bin->starved = true;
 		if (bin_shed(pool, bin, &bin->ready) || bin_shed(pool, bin, &bin->dirty) ||
 		    bin_shed(pool, bin, &bin->parked))
 			continue;
 		if (bin->busy) {
-			pthread_cond_wait(&pool->not_busy, &pool->lock);
+			ucm_cond_wait(&pool->not_busy, &pool->lock);
 		} else {
 			TAILQ_REMOVE(&pool->bins, bin, link);
 			TAILQ_INSERT_TAIL(&emptied, bin, link);
@@ -444,7 +445,7 @@ void ucm_pool_prepare(struct ucm_pool *pool)
 {
 	if (!pool->bare)
 		return;
-	pthread_mutex_lock(&pool->lock);
+	ucm_lock(&pool->lock);
 	if (is_bare(pool))
 		bin_stock(pool, bin_in_demand(pool));
 	pool_unlock(pool);
@@ -454,7 +455,7 @@ void ucm_pool_work(struct ucm_pool *pool)
 {
 	struct ucm_bin *bin;
 
-	pthread_mutex_lock(&pool->lock);
+	ucm_lock(&pool->lock);
 	bin = bin_with_dirty(pool);
 	if (!bin && spare_time(pool) <= ucm_now())
 		bin = TAILQ_FIRST(&pool->bins);

@@ -12,14 +12,14 @@ struct gated {
 	int ended;
 };
 
-static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+static struct ucm_lock lock = UCM_LOCK_INITIALIZER(UCM_RANK_AGENT);
 static pthread_cond_t changed = PTHREAD_COND_INITIALIZER;
 static struct ucm_counters counters;
 static struct ucm_jobs jobs;
 
 #define AWAIT(condition)     \
 	while (!(condition)) \
-	pthread_cond_wait(&changed, &lock)
+	ucm_cond_wait(&changed, &lock)
 
 static void gated_run(struct ucm_job *job)
 {
@@ -54,12 +54,12 @@ static void submit(struct gated *gated, struct ucm_lane *lane)
 static void setup(void)
 {
 	cr_assert_eq(ucm_jobs_start(&jobs, &lock, &counters, settle), 0);
-	pthread_mutex_lock(&lock);
+	ucm_lock(&lock);
 }
 
 static void teardown(void)
 {
-	pthread_mutex_unlock(&lock);
+	ucm_unlock(&lock);
 	ucm_jobs_stop(&jobs);
 }
 
