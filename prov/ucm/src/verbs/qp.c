@@ -6,18 +6,18 @@
 
 #include "util/errors.h"
 #include "util/log.h"
+#include "util/macros.h"
+#include "util/os.h"
 #include "util/settings.h"
 
-/*
- * Soft-RoCE takes 7 to mean for ever, and would never notice a dead peer. But it also spends
- * retries on a lone packet that waits for a receive, so 7 is right when nobody is to notice.
- */
+/* Soft-RoCE takes 7 retries to mean for ever, so that count is used only with the keepalive off. */
 #define RETRY_COUNT 6
 #define RETRY_COUNT_MAX 7
 #define RNR_RETRY_FOR_EVER 7
 #define RNR_TIMER_640_US 12
-#define ACK_TIMEOUT_MIN 13 /* 34 ms */
-#define ACK_TIMEOUT_MAX 17 /* 537 ms */
+#define ACK_TIMEOUT_MIN 13     /* 34 ms */
+#define ACK_TIMEOUT_DEFAULT 19 /* 2.1 s, as the verbs provider gets on RoCE */
+#define ACK_TIMEOUT_MAX 31
 
 #define VENDOR_BROADCOM 0x14e4
 #define VENDOR_INTEL 0x8086
@@ -29,16 +29,46 @@ static int modify(struct ibv_qp *qp, struct ibv_qp_attr *attr, int mask, const c
 	return err ? ucm_verbs_error(call, err) : 0;
 }
 
-/* The longest timeout with which the adapter gives up within a quarter of the keepalive time. */
-static uint8_t ack_timeout(void)
-{
-	const uint64_t budget_ns = ucm_settings()->keepalive * 1000000 / 4;
-	uint8_t timeout = ACK_TIMEOUT_MAX;
+/* How an RC QP resends a packet that is not acknowledged. */
+struct retry_policy {
+	uint8_t timeout; /* 4.096 us * 2^n */
+	uint8_t count;
+};
 
-	while (budget_ns && timeout > ACK_TIMEOUT_MIN &&
-	       (UINT64_C(4096) << timeout) * (RETRY_COUNT + 1) > budget_ns)
-		timeout--;
-	return timeout;
+static uint64_t timeout_usec(uint8_t timeout)
+{
+	return (UINT64_C(4096) << timeout) / 1000;
+}
+
+/* The shortest policy whose last resend comes after an outage of half the keepalive. */
+static struct retry_policy retry_policy(struct ucm_dev *dev)
+{
+	const uint64_t outage = ucm_settings()->keepalive * UCM_MSEC / 2;
+	/* subnet_timeout bounds one way, and an acknowledgement needs two. */
+	const int round_trip = ucm_dev_port_attr(dev).subnet_timeout + 1;
+	const int least = outage ? ACK_TIMEOUT_MIN : ACK_TIMEOUT_DEFAULT;
+	uint8_t timeout = (uint8_t)MIN(MAX(least, round_trip), ACK_TIMEOUT_MAX);
+
+	if (!outage)
+		return (struct retry_policy){ timeout, RETRY_COUNT_MAX };
+	while (timeout < ACK_TIMEOUT_MAX && RETRY_COUNT * timeout_usec(timeout) < outage)
+		timeout++;
+	/* Fewer than three resends would let ordinary loss end a connection. */
+	return (struct retry_policy){
+		timeout, (uint8_t)MIN(MAX(howmany(outage, timeout_usec(timeout)), 3), RETRY_COUNT)
+	};
+}
+
+uint64_t ucm_qp_ack_timeout(struct ucm_dev *dev)
+{
+	return timeout_usec(retry_policy(dev).timeout);
+}
+
+uint64_t ucm_qp_retry_time(struct ucm_dev *dev)
+{
+	const struct retry_policy policy = retry_policy(dev);
+
+	return (policy.count + 1U) * timeout_usec(policy.timeout);
 }
 
 int ucm_qp_init(struct ucm_dev *dev, struct ibv_qp *qp)
@@ -61,6 +91,7 @@ int ucm_qp_init(struct ucm_dev *dev, struct ibv_qp *qp)
 
 int ucm_qp_start_rc(struct ucm_dev *dev, struct ibv_qp *qp, const struct ucm_qp_peer *peer)
 {
+	const struct retry_policy retry = retry_policy(dev);
 	struct ibv_qp_attr attr = {
 		.qp_state = IBV_QPS_RTR,
 		.path_mtu = (enum ibv_mtu)peer->mtu,
@@ -72,8 +103,8 @@ int ucm_qp_start_rc(struct ucm_dev *dev, struct ibv_qp *qp, const struct ucm_qp_
 		.max_rd_atomic = peer->initiator_depth,
 		.max_dest_rd_atomic = peer->responder_resources,
 		.min_rnr_timer = RNR_TIMER_640_US,
-		.timeout = ack_timeout(),
-		.retry_cnt = ucm_settings()->keepalive ? RETRY_COUNT : RETRY_COUNT_MAX,
+		.timeout = retry.timeout,
+		.retry_cnt = retry.count,
 		.rnr_retry = RNR_RETRY_FOR_EVER,
 	};
 	int err = ucm_dev_ah_attr(dev, &peer->path, &attr.ah_attr);
@@ -166,7 +197,7 @@ int ucm_qp_load_alt(struct ucm_dev *dev, struct ibv_qp *qp, uint16_t local_lid,
 	struct ibv_qp_attr attr = {
 		.path_mig_state = IBV_MIG_REARM,
 		.alt_ah_attr = { .dlid = path->lid, .sl = path->sl },
-		.alt_timeout = ack_timeout(),
+		.alt_timeout = retry_policy(dev).timeout,
 	};
 	struct ucm_port_state state;
 	unsigned int port = dev->port.attr.phys_port_cnt;

@@ -16,6 +16,10 @@ struct ucm_qp_peer {
 	uint8_t initiator_depth;
 };
 
+/* Microseconds until an RC QP resends a packet that is not acknowledged, and until it gives up. */
+uint64_t ucm_qp_ack_timeout(struct ucm_dev *dev);
+uint64_t ucm_qp_retry_time(struct ucm_dev *dev);
+
 /* RESET to INIT, for either type. */
 int ucm_qp_init(struct ucm_dev *dev, struct ibv_qp *qp);
 /* INIT to RTS. */
