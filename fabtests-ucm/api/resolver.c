@@ -66,7 +66,7 @@ static void remove_ipv6(void)
 	shell("ip addr flush dev dum0 to " IPV6);
 }
 
-TEST(ipv6, .restore = remove_ipv6)
+TEST(ipv6, .destructive = true, .restore = remove_ipv6)
 {
 	shell("ip addr add " IPV6 "/64 dev dum0 nodad && "
 	      "until grep -qs 2001:0db8 /sys/class/infiniband/rxe0/ports/1/gids/[2-5]; do :; done");

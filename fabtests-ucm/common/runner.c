@@ -15,10 +15,11 @@
 
 #include <rdma/fabric.h>
 
+#include "machine.h"
 #include "output.h"
 
 #define DEFAULT_DEADLINE 120
-#define MAX_RUNS 512
+#define MAX_RUNS 1024
 #define MAX_LINES_SHOWN 150
 
 /* One test in one placement. */
@@ -26,18 +27,11 @@ struct run {
 	const struct test *test;
 	bool two;
 	char name[128];
-	pid_t pid; /* 0 until it has started */
+	const char *lack; /* why it cannot run on this machine */
+	pid_t pid;        /* 0 until it has started */
 	int output;
 	uint64_t start;
 };
-
-static const struct adapter adapters[] = {
-	{ "rxe0", "192.0.2.1", "dum0" },
-	{ "rxeA", "198.51.100.1", "vA" },
-	{ "rxeB", "198.51.100.2", "vB" },
-};
-
-const struct adapter *client_adapter = &adapters[0], *server_adapter = &adapters[0];
 
 static struct test *tests, **last_test = &tests;
 static struct run runs[MAX_RUNS];
@@ -114,10 +108,11 @@ static bool set_environment(const char *words)
 
 static _Noreturn void run_body(const struct run *run)
 {
-	if (run->two) {
-		client_adapter = &adapters[1];
-		server_adapter = &adapters[2];
-	}
+	const char *lack = machine_lacks(run->test, run->two);
+
+	if (lack)
+		test_skip(lack);
+	machine_place(run->two);
 	test_pid = getpid();
 	run->test->run();
 	exit(EXIT_SUCCESS);
@@ -178,6 +173,9 @@ static void show_output(int output)
 
 static void start_run(struct run *run)
 {
+	run->lack = machine_lacks(run->test, run->two);
+	if (run->lack)
+		return;
 	run->output = memfd_create("output", MFD_CLOEXEC);
 	run->start = now_ms();
 	CHECK(run->output >= 0);
@@ -257,7 +255,10 @@ int main(int argc, char **argv)
 	for (size_t i = 0; i < run_count; i++) {
 		if (!runs[i].pid)
 			start_run(&runs[i]);
-		failures += !finish_run(&runs[i], i + 1);
+		if (runs[i].lack)
+			printf("ok %zu - %s # SKIP %s\n", i + 1, runs[i].name, runs[i].lack);
+		else
+			failures += !finish_run(&runs[i], i + 1);
 	}
 	return failures ? EXIT_FAILURE : EXIT_SUCCESS;
 }

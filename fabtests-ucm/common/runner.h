@@ -42,10 +42,22 @@ struct adapter {
 extern const struct adapter *client_adapter, *server_adapter;
 
 enum placement {
-	ONE,  /* both sides on rxe0 */
-	TWO,  /* the client on rxeA and the server on rxeB; the name gains "/two" */
+	ONE,  /* both sides on one adapter, in the VM rxe0 */
+	TWO,  /* on two, in the VM rxeA (the client) and rxeB; the name gains "/two" */
 	BOTH, /* one run of each */
 };
+
+/* A test is skipped, with the reason, on a machine that lacks one of its needs. */
+enum need {
+	NEED_SOFT_ROCE = 1 << 0, /* that driver's behaviour, limits or counters */
+	NEED_ROOT = 1 << 1,
+	NEED_RDMA_CM = 1 << 2, /* as the verbs provider does */
+	NEED_USERFAULTFD = 1 << 3,
+	NEED_VM = 1 << 4, /* the VM's list of adapters, or no other user of the machine */
+};
+
+/* Whether this is the throw-away guest of scripts/vm, with its usual adapters. */
+bool in_test_vm(void);
 
 struct test {
 	const char *file, *name;
@@ -59,7 +71,11 @@ struct test {
 	bool concurrent;
 	/* Seconds; 0 is 120. */
 	unsigned int deadline;
-	/* Runs in the runner's process afterwards, however the test ended. */
+	/* NEED_* bits. */
+	unsigned int needs;
+	/* Changes links, addresses, queueing, adapters or modes, so it runs only in the VM. */
+	bool destructive;
+	/* Runs in the runner's process afterwards, however the test ended. Implies destructive. */
 	void (*restore)(void);
 	struct test *next;
 };

@@ -38,6 +38,20 @@ run_test() {
 	[[ $status == 0 && -z ${TEST_VERBOSE-} ]] || tail -n 80 "$scratch/log" | sed 's/^/# /'
 }
 
+# Whether this is the throw-away guest of scripts/vm, with its usual adapters.
+in_test_vm() {
+	[[ -n ${TEST_IN_VM-} && -d /.vm/job ]]
+}
+
+# destructive_test NAME COMMAND...: run_test for a test that changes the machine.
+destructive_test() {
+	if in_test_vm; then
+		run_test "$@"
+	else
+		skip_test "$1" "changes the machine, so it runs only in the VM"
+	fi
+}
+
 finish() {
 	echo "1..$tests_run"
 	((tests_run > 0 && tests_failed == 0))

@@ -257,12 +257,12 @@ static void unplug(bool busy)
 	pair_close(&pair);
 }
 
-TEST(unplugged_idle_peer, .on = TWO, .env = SHORT_KEEPALIVE, .restore = heal)
+TEST(unplugged_idle_peer, .on = TWO, .env = SHORT_KEEPALIVE, .destructive = true, .restore = heal)
 {
 	unplug(false);
 }
 
-TEST(unplugged_busy_peer, .on = TWO, .env = SHORT_KEEPALIVE, .restore = heal)
+TEST(unplugged_busy_peer, .on = TWO, .env = SHORT_KEEPALIVE, .destructive = true, .restore = heal)
 {
 	unplug(true);
 }
@@ -450,7 +450,8 @@ static void reboot_client_adapter(void)
 }
 
 /* The keepalive is too long to be what ends the old connection. */
-TEST(restarted_peer_reuses_its_address, .env = LONG_KEEPALIVE, .restore = remove_spares)
+TEST(restarted_peer_reuses_its_address, .env = LONG_KEEPALIVE, .destructive = true,
+     .restore = remove_spares)
 {
 	struct name name, first_name, second_name;
 	struct peer first, second;

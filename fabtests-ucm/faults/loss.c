@@ -33,7 +33,8 @@ static void survive(const char *netem)
 	storm_close(&storm);
 }
 
-TEST(thousand_connects_and_shutdowns_at_5_percent_loss, .on = TWO, .restore = heal, .deadline = 300)
+TEST(thousand_connects_and_shutdowns_at_5_percent_loss, .on = TWO, .destructive = true,
+     .restore = heal, .deadline = 300)
 {
 	survive("loss 5%" DISORDER);
 }
@@ -42,14 +43,14 @@ TEST(thousand_connects_and_shutdowns_at_5_percent_loss, .on = TWO, .restore = he
  * At this rate, about one RC packet in 2,000 runs out of retries, and a last DREQ can be lost for
  * long enough to be overtaken by a probe. With no keepalive there is neither a limit nor a probe.
  */
-TEST(thousand_connects_and_shutdowns_at_20_percent_loss, .on = TWO, .restore = heal,
-     .env = NO_KEEPALIVE, .deadline = 300)
+TEST(thousand_connects_and_shutdowns_at_20_percent_loss, .on = TWO, .destructive = true,
+     .restore = heal, .env = NO_KEEPALIVE, .deadline = 300)
 {
 	survive("loss 20%" DISORDER);
 }
 
-TEST(thousand_connects_at_total_loss_get_one_error_each, .on = TWO, .restore = heal,
-     .env = "FI_UCM_RETRY=4 FI_UCM_REP_TIME=100", .deadline = 300)
+TEST(thousand_connects_at_total_loss_get_one_error_each, .on = TWO, .destructive = true,
+     .restore = heal, .env = "FI_UCM_RETRY=4 FI_UCM_REP_TIME=100", .deadline = 300)
 {
 	struct storm storm;
 

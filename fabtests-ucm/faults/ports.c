@@ -19,7 +19,7 @@ static void open_watched(struct pair *pair)
 	pair_exchange(pair);
 }
 
-TEST(port_flap, .restore = remove_spares)
+TEST(port_flap, .destructive = true, .restore = remove_spares)
 {
 	struct pair pair;
 
@@ -79,7 +79,7 @@ static void move_gid(const struct node *node, const struct adapter *adapter, uns
 	} while (has_own_gid_at(adapter, index));
 }
 
-TEST(gid_moves_to_another_index, .restore = remove_spares)
+TEST(gid_moves_to_another_index, .destructive = true, .restore = remove_spares)
 {
 	uint8_t client_index, server_index;
 	struct pair pair;
@@ -188,12 +188,12 @@ static void agree_on_mtu(bool client_is_small)
 	pair_close(&pair);
 }
 
-TEST(mixed_mtus_with_the_client_smaller, .restore = remove_spares)
+TEST(mixed_mtus_with_the_client_smaller, .destructive = true, .restore = remove_spares)
 {
 	agree_on_mtu(true);
 }
 
-TEST(mixed_mtus_with_the_server_smaller, .restore = remove_spares)
+TEST(mixed_mtus_with_the_server_smaller, .destructive = true, .restore = remove_spares)
 {
 	agree_on_mtu(false);
 }
@@ -309,7 +309,7 @@ TEST(gid_table_with_v1_only, .on = TWO)
 	connect_by_gid(false, 2);
 }
 
-TEST(gid_table_with_link_local_only, .restore = remove_spares)
+TEST(gid_table_with_link_local_only, .destructive = true, .restore = remove_spares)
 {
 	struct pair pair;
 
@@ -317,7 +317,8 @@ TEST(gid_table_with_link_local_only, .restore = remove_spares)
 	cycle_once(&pair);
 }
 
-TEST(gid_table_with_ipv6_only_prefers_the_global_address, .restore = remove_spares)
+TEST(gid_table_with_ipv6_only_prefers_the_global_address, .destructive = true,
+     .restore = remove_spares)
 {
 	struct ibv_qp_attr attr;
 	struct in6_addr server;

@@ -31,6 +31,7 @@ void remove_spares(void)
 
 void impair(const char *options)
 {
+	CHECK(in_test_vm());
 	shell("printf 'qdisc replace dev %%s root netem limit 100000 %%s\\n' vA '%s' vB '%s' | "
 	      "tc -batch -",
 	      options, options);
@@ -38,6 +39,7 @@ void impair(const char *options)
 
 void heal(void)
 {
+	CHECK(in_test_vm());
 	shell("printf 'qdisc replace dev %%s root noqueue\\n' vA vB | tc -batch -");
 }
 

@@ -1,6 +1,6 @@
 # SPDX-License-Identifier: BSD-2-Clause
 # shellcheck shell=bash
-# What the MPI suites share. They run without rdma_cm, so the verbs provider cannot stand in.
+# What the MPI suites share. In the VM they unload rdma_cm, so that verbs cannot stand in.
 
 # shellcheck source=fabtests-ucm/common/suite.sh
 . "$UCM_SRC/fabtests-ucm/common/suite.sh"
@@ -13,7 +13,7 @@ conda=$programs/mpich-prefix
 mpich+=("$conda/bin/mpiexec")
 export FI_UCM_DEVICE=rxe0
 
-if [ -d /sys/module/rdma_ucm ]; then
+if in_test_vm && [ -d /sys/module/rdma_ucm ]; then
 	rmmod rdma_ucm rdma_cm || exit
 fi
 

@@ -120,7 +120,7 @@ static void remove_spare_adapter(void)
 	shell("rdma link delete rxeDown; ip link delete down0");
 }
 
-TEST(doctor_names_a_port_that_is_down, .restore = remove_spare_adapter)
+TEST(doctor_names_a_port_that_is_down, .destructive = true, .restore = remove_spare_adapter)
 {
 	shell("ip link add down0 type dummy && rdma link add rxeDown type rxe netdev down0");
 	CHECK_EQ(run("FI_UCM_DEVICE=rxeDown " FI_UCM " doctor"), 1);
@@ -129,7 +129,7 @@ TEST(doctor_names_a_port_that_is_down, .restore = remove_spare_adapter)
 	CHECK(!strstr(shown, "unset FI_UCM_DEVICE"));
 }
 
-TEST(doctor_names_low_memlock_and_device_permissions, .restore = remove_copies)
+TEST(doctor_names_low_memlock_and_device_permissions, .destructive = true, .restore = remove_copies)
 {
 	make_copies();
 	shell("chmod 666 /dev/infiniband/uverbs*");
@@ -223,7 +223,8 @@ static void stay_connected(struct peer *parent)
 		pause();
 }
 
-TEST(stat_reads_a_stopped_process_for_its_owner_alone, .restore = remove_copies)
+TEST(stat_reads_a_stopped_process_for_its_owner_alone, .destructive = true,
+     .restore = remove_copies)
 {
 	struct peer subject = peer_start(stay_connected);
 	int status;
