@@ -205,8 +205,7 @@ int ucm_cm_probe_ok(struct ucm_cm *cm, uint32_t id, uint64_t now)
 
 	if (!conn)
 		return -ENOENT;
-	if (conn->probed)
-		ucm_liveness_probe_ok(cm, conn);
+	ucm_liveness_probe_ok(cm, conn);
 	return 0;
 }
 

@@ -159,6 +159,7 @@ struct ucm_cm_actions {
 	 * Test the connection in the adapter. Repeated, some times a second, until the host calls
 	 * ucm_cm_probe_ok() or ucm_cm_qp_failed(), or the peer speaks. A probe that stays pending
 	 * proves nothing: it may be queued behind a send for which the peer has no receive.
+	 * The host keeps one probe outstanding on a QP, and may report it as late as the next call.
 	 */
 	void (*probe)(void *host, void *owner);
 
@@ -187,8 +188,13 @@ struct ucm_cm_config {
 	uint32_t rtu_time;
 	uint32_t drep_time;
 	uint32_t wait_time;
-	/* Milliseconds to notice a dead peer, 0 for never. A probe fails within a quarter of it. */
+	/* Milliseconds to notice a dead peer, 0 for never. */
 	uint32_t keepalive;
+	/*
+	 * Milliseconds in which a probe to a dead peer fails, 0 for a quarter of @keepalive. Above
+	 * 83% of @keepalive, a dead peer may be noticed late.
+	 */
+	uint32_t probe_time;
 	/* Limits, 0 for the defaults in docs/protocol.md: records in all, and those of released
 	 * ids. */
 	uint32_t max_records;

@@ -50,21 +50,23 @@ enum ucm_peer_kind {
 enum ucm_watch_phase {
 	UCM_WATCH_QUIET,
 	UCM_WATCH_PINGING,
-	UCM_WATCH_PROBING,  /* one connection stands for all */
-	UCM_WATCH_SWEEPING, /* every connection must prove itself */
+	UCM_WATCH_PROBING,     /* one connection stands for all */
+	UCM_WATCH_PROBING_ALL, /* as in PROBING, a message from the peer ends the test */
+	UCM_WATCH_SWEEPING,    /* every connection must pass a probe, whatever the peer says */
 };
 
 /* A peer's established connections and what is known of its life. */
 struct ucm_watch {
 	struct ucm_conn_list watched;
 	struct ucm_conn_list probed;
-	uint64_t heard_at;
-	uint32_t digest; /* the sum of our id less theirs, over all of them */
+	uint64_t heard_at; /* from PROBING_ALL on: when all connections were last probed */
+	uint32_t digest;   /* the sum of our id less theirs, over all of them */
 	uint32_t round;
 	uint32_t nonce;
 	uint8_t phase;
-	uint8_t pings;
-	bool doubt; /* two incarnations have been seen, and it is not known which lives */
+	uint8_t pings; /* sent with @nonce; 0 once the round is over */
+	uint8_t polls; /* of the one connection, in PROBING */
+	bool doubt;    /* two incarnations have been seen, and it is not known which lives */
 };
 
 /* A remote CM QP. */

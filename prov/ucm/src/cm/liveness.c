@@ -6,11 +6,12 @@
 #include "cm/watch.h"
 
 /*
- * Shares of the keepalive time: the silence takes up to 1/4, three pings 3/20, the first probe
- * 1/4 and the sweep 1/4, which leaves 1/10 for the host's polling.
+ * A probe may take most of the keepalive time K to fail, so all must be posted early: three pings
+ * and two polls of one probe, each K/128 long, take 0.04 K. Probes are then polled every K/64.
  */
 #define PINGS 3
-#define PING_DIVISOR 20
+#define SINGLE_POLLS 2
+#define STEP_DIVISOR 128
 #define POLL_DIVISOR 64
 
 static void describe(const struct ucm_peer *peer, struct ucm_msg *msg)
@@ -34,7 +35,7 @@ static void send_ping(struct ucm_cm *cm, struct ucm_peer *peer)
 	ping.rtns = peer->watch.pings++;
 	describe(peer, &ping);
 	ucm_send(cm, peer, &ping);
-	ucm_watch_arm(cm, peer, cm->now, PING_DIVISOR);
+	ucm_watch_arm(cm, peer, cm->now, STEP_DIVISOR);
 }
 
 static void start_pinging(struct ucm_cm *cm, struct ucm_peer *peer)
@@ -48,24 +49,39 @@ static void start_pinging(struct ucm_cm *cm, struct ucm_peer *peer)
 	send_ping(cm, peer);
 }
 
+static void choose_probes(struct ucm_cm *cm, struct ucm_peer *peer)
+{
+	struct ucm_watch *watch = &peer->watch;
+
+	if (watch->doubt && watch->phase != UCM_WATCH_SWEEPING) {
+		ucm_watch_sweep(cm, peer);
+	} else if (watch->phase < UCM_WATCH_PROBING) {
+		/* A probed connection goes to the back, so each has its turn. */
+		watch->phase = UCM_WATCH_PROBING;
+		watch->polls = 0;
+		ucm_watch_move(TAILQ_FIRST(&watch->watched), true);
+	} else if (watch->phase == UCM_WATCH_PROBING) {
+		if (++watch->polls < SINGLE_POLLS && !TAILQ_EMPTY(&watch->probed))
+			return;
+		watch->phase = UCM_WATCH_PROBING_ALL;
+		ucm_watch_probe_all(cm, peer);
+	} else if (TAILQ_EMPTY(&watch->probed) || ucm_watch_silence_is_over(cm, peer)) {
+		/* The peer may have died since the other connections passed. */
+		ucm_watch_probe_all(cm, peer);
+	}
+}
+
 static void probe(struct ucm_cm *cm, struct ucm_peer *peer)
 {
 	struct ucm_watch *watch = &peer->watch;
 	struct ucm_conn *conn;
 
-	/* A probe that was closed before its verdict leaves no time for another single one. */
-	if ((watch->doubt && watch->phase != UCM_WATCH_SWEEPING) ||
-	    (watch->phase == UCM_WATCH_PROBING && TAILQ_EMPTY(&watch->probed))) {
-		ucm_watch_sweep(cm, peer);
-	} else if (TAILQ_EMPTY(&watch->probed)) {
-		/* A probed connection goes to the back, so each has its turn. */
-		watch->phase = UCM_WATCH_PROBING;
-		ucm_watch_move(TAILQ_FIRST(&watch->watched), true);
-	}
+	choose_probes(cm, peer);
 	watch->doubt = false;
 	TAILQ_FOREACH(conn, &watch->probed, link)
 		cm->actions.probe(cm->host, conn->owner);
-	ucm_watch_arm(cm, peer, cm->now, POLL_DIVISOR);
+	ucm_watch_arm(cm, peer, cm->now,
+	              watch->phase == UCM_WATCH_PROBING ? STEP_DIVISOR : POLL_DIVISOR);
 }
 
 void ucm_liveness_expire(struct ucm_cm *cm, struct ucm_peer *peer)
@@ -127,10 +143,12 @@ void ucm_liveness_pong(struct ucm_cm *cm, struct ucm_peer *peer, const struct uc
 	const struct ucm_watch *watch = &peer->watch;
 	bool doubt = false;
 
-	if (watch->phase != UCM_WATCH_PINGING || pong->dst.id != watch->nonce) {
+	if (!watch->pings || pong->dst.id != watch->nonce) {
 		UCM_CM_COUNT_OP(cm, duplicate, UCM_OP_PONG);
 		return;
 	}
+	/* A slow peer answers after the probes have begun. */
+	ucm_watch_probe_none(peer);
 	if (watch->doubt || !agrees(peer, pong))
 		doubt = end_disproved(cm, peer, pong);
 	if (!ucm_watch_any(peer))
@@ -145,6 +163,12 @@ void ucm_liveness_pong(struct ucm_cm *cm, struct ucm_peer *peer, const struct uc
 
 void ucm_liveness_probe_ok(struct ucm_cm *cm, struct ucm_conn *conn)
 {
+	const bool stale = conn->probe_stale;
+
+	/* The result of an earlier test may be older than the peer's death. */
+	conn->probe_stale = false;
+	if (stale || !conn->probed)
+		return;
 	ucm_watch_move(conn, false);
 	if (TAILQ_EMPTY(&conn->peer->watch.probed))
 		ucm_watch_rest(cm, conn->peer);

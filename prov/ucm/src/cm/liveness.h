@@ -12,8 +12,8 @@
 void ucm_liveness_expire(struct ucm_cm *cm, struct ucm_peer *peer);
 void ucm_liveness_ping(struct ucm_cm *cm, struct ucm_peer *peer, const struct ucm_msg *ping);
 void ucm_liveness_pong(struct ucm_cm *cm, struct ucm_peer *peer, const struct ucm_msg *pong);
-/* The verdict on a connection that is being probed. */
 void ucm_liveness_probe_ok(struct ucm_cm *cm, struct ucm_conn *conn);
+/* Only for a connection that is being probed. */
 void ucm_liveness_probe_failed(struct ucm_cm *cm, struct ucm_conn *conn);
 /* A REQ for an established connection: a straggler, or a restarted uDAPL's. */
 ucm_outcome ucm_do_suspect;

@@ -98,6 +98,7 @@ struct ucm_conn {
 	bool qp_connected : 1;
 	bool was_established : 1;
 	bool probed : 1;
+	bool probe_stale : 1; /* a probe was left without a result, which may still come */
 };
 
 TAILQ_HEAD(ucm_conn_list, ucm_conn);

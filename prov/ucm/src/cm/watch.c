@@ -17,20 +17,37 @@ void ucm_watch_arm(struct ucm_cm *cm, struct ucm_peer *peer, uint64_t from, unsi
 	arm_at(cm, peer, from + share(cm, divisor));
 }
 
-/*
- * A silence lasts between a fifth and a quarter of the keepalive time. The spread keeps many
- * peers from pinging together, and lets one side's ping spare the other its own.
- */
+/* A tenth of the keepalive time is left for the pings, and for polling the probes. */
+static uint64_t longest_silence(const struct ucm_cm *cm)
+{
+	const uint64_t keepalive = cm->config.keepalive * UCM_MS;
+	const uint64_t test = cm->config.probe_time * UCM_MS + keepalive / 10;
+
+	return MAX(MIN(keepalive - MIN(test, keepalive), share(cm, 4)), share(cm, 16));
+}
+
+static uint64_t shortest_silence(const struct ucm_cm *cm)
+{
+	return longest_silence(cm) * 4 / 5;
+}
+
+/* The spread keeps many peers from pinging together, and lets one side's ping spare the other's. */
 static void arm_silence(struct ucm_cm *cm, struct ucm_peer *peer)
 {
-	uint64_t spread = MIN(share(cm, 20), UINT32_MAX);
+	const uint64_t least = shortest_silence(cm);
+	const uint64_t spread = MIN(longest_silence(cm) - least, UINT32_MAX);
 
-	ucm_watch_arm(cm, peer, peer->watch.heard_at + ucm_random_below(&cm->random, spread), 5);
+	arm_at(cm, peer, peer->watch.heard_at + least + ucm_random_below(&cm->random, spread));
+}
+
+bool ucm_watch_silence_is_over(const struct ucm_cm *cm, const struct ucm_peer *peer)
+{
+	return cm->now >= peer->watch.heard_at + shortest_silence(cm);
 }
 
 bool ucm_watch_is_due(struct ucm_cm *cm, struct ucm_peer *peer)
 {
-	if (peer->watch.doubt || cm->now >= peer->watch.heard_at + share(cm, 5))
+	if (peer->watch.doubt || ucm_watch_silence_is_over(cm, peer))
 		return true;
 	arm_silence(cm, peer);
 	return false;
@@ -55,12 +72,31 @@ void ucm_watch_move(struct ucm_conn *conn, bool probed)
 	TAILQ_INSERT_TAIL(list_of(conn), conn, link);
 }
 
+void ucm_watch_probe_all(struct ucm_cm *cm, struct ucm_peer *peer)
+{
+	struct ucm_watch *watch = &peer->watch;
+
+	while (!TAILQ_EMPTY(&watch->watched))
+		ucm_watch_move(TAILQ_FIRST(&watch->watched), true);
+	watch->heard_at = cm->now;
+}
+
+void ucm_watch_probe_none(struct ucm_peer *peer)
+{
+	struct ucm_conn *conn;
+
+	while ((conn = TAILQ_FIRST(&peer->watch.probed))) {
+		conn->probe_stale = true;
+		ucm_watch_move(conn, false);
+	}
+}
+
 void ucm_watch_rest(struct ucm_cm *cm, struct ucm_peer *peer)
 {
 	struct ucm_watch *watch = &peer->watch;
 
-	while (!TAILQ_EMPTY(&watch->probed))
-		ucm_watch_move(TAILQ_FIRST(&watch->probed), false);
+	ucm_watch_probe_none(peer);
+	watch->pings = 0;
 	watch->phase = UCM_WATCH_QUIET;
 	watch->doubt = false;
 	watch->heard_at = cm->now;
@@ -73,8 +109,8 @@ void ucm_watch_sweep(struct ucm_cm *cm, struct ucm_peer *peer)
 
 	if (!cm->config.keepalive)
 		return;
-	while (!TAILQ_EMPTY(&watch->watched))
-		ucm_watch_move(TAILQ_FIRST(&watch->watched), true);
+	ucm_watch_probe_all(cm, peer);
+	watch->pings = 0;
 	if (watch->phase != UCM_WATCH_SWEEPING)
 		arm_at(cm, peer, cm->now);
 	watch->phase = UCM_WATCH_SWEEPING;
@@ -128,6 +164,7 @@ void ucm_watch_remove(struct ucm_cm *cm, struct ucm_conn *conn)
 	peer->watch.digest -= conn->id - conn->remote_id;
 	if (!ucm_watch_any(peer)) {
 		peer->watch.phase = UCM_WATCH_QUIET;
+		peer->watch.pings = 0;
 		ucm_timer_cancel(&cm->peer_timers, &peer->timer);
 	}
 }

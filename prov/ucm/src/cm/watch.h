@@ -9,6 +9,9 @@ void ucm_watch_add(struct ucm_cm *cm, struct ucm_conn *conn);
 void ucm_watch_remove(struct ucm_cm *cm, struct ucm_conn *conn);
 /* Moves @conn to the end of the probed connections, or of those that are only watched. */
 void ucm_watch_move(struct ucm_conn *conn, bool probed);
+void ucm_watch_probe_all(struct ucm_cm *cm, struct ucm_peer *peer);
+/* Stops waiting for the results of the peer's probes. */
+void ucm_watch_probe_none(struct ucm_peer *peer);
 /* One of the peer's established connections, or NULL. */
 struct ucm_conn *ucm_watch_any(const struct ucm_peer *peer);
 
@@ -20,6 +23,7 @@ void ucm_watch_heard(struct ucm_cm *cm, struct ucm_peer *peer, uint64_t incarnat
 void ucm_watch_sweep(struct ucm_cm *cm, struct ucm_peer *peer);
 /* Sets the peer's timer for a @divisor-th of the keepalive time after @from. */
 void ucm_watch_arm(struct ucm_cm *cm, struct ucm_peer *peer, uint64_t from, unsigned int divisor);
+bool ucm_watch_silence_is_over(const struct ucm_cm *cm, const struct ucm_peer *peer);
 /* Whether the peer has been silent for long enough to be tested. If not, waits on. */
 bool ucm_watch_is_due(struct ucm_cm *cm, struct ucm_peer *peer);
 

@@ -51,14 +51,30 @@ Test(liveness, a_peer_that_pings_is_not_pinged)
 	}
 }
 
+Test(liveness, one_unconfirmed_probe_has_all_the_rest_probed)
+{
+	struct link *links[3];
+	uint64_t pinged_at;
+
+	establish(links, 3);
+	await("PING");
+	pinged_at = rig.now;
+	await("probe");
+	tick();
+	cr_expect(links[0]->probes == 2 && !links[1]->probes && !links[2]->probes);
+	tick();
+	cr_expect(links[0]->probes == 3 && links[1]->probes == 1 && links[2]->probes == 1);
+	cr_expect_leq(rig.now - pinged_at, 800 * MS);
+	cr_expect_eq(tick(), 20 * SECOND / 64);
+}
+
 Test(liveness, one_failed_probe_has_all_the_rest_probed)
 {
 	struct link *links[3];
 
 	establish(links, 3);
 	await("probe");
-	pass(5 * SECOND);
-	cr_expect(links[0]->probes > 10 && !links[1]->probes);
+	cr_expect(links[0]->probes && !links[1]->probes);
 	ucm_cm_qp_failed(rig.cm, links[0]->id, rig.now);
 	rig_log();
 	cr_expect_eq(tick(), 0);
@@ -67,6 +83,69 @@ Test(liveness, one_failed_probe_has_all_the_rest_probed)
 	ucm_cm_qp_failed(rig.cm, links[1]->id, rig.now);
 	ucm_cm_probe_ok(rig.cm, links[2]->id, rig.now);
 	cr_expect(links[1]->cause == UCM_CM_PEER_DEAD && !links[2]->closed);
+}
+
+Test(liveness, a_long_probe_time_shortens_the_silence)
+{
+	static const uint32_t cases[][2] = {
+		{ 0, 5000 }, { 12900, 5000 }, { 15000, 3000 }, { 16600, 1400 }, { 60000, 1250 },
+	};
+
+	for (size_t i = 0; i < ARRAY_SIZE(cases); i++) {
+		uint64_t silence;
+
+		rig.config.probe_time = cases[i][0];
+		rig_restart();
+		reach(UCM_ESTABLISHED, true);
+		silence = await("PING");
+		cr_expect(silence <= cases[i][1] * MS && silence >= cases[i][1] * MS * 4 / 5);
+	}
+}
+
+Test(liveness, a_late_pong_ends_the_probes)
+{
+	struct link *links[3];
+	struct ucm_msg answer;
+
+	establish(links, 3);
+	await("probe");
+	pass(2 * SECOND);
+	answer = pong();
+	deliver(&answer);
+	rig_log();
+	pass(3 * SECOND);
+	expect_log("");
+}
+
+Test(liveness, the_result_of_an_earlier_probe_is_no_sign_of_life)
+{
+	struct link *link = reach(UCM_ESTABLISHED, false);
+
+	await("probe");
+	hear(UCM_OP_RTU);
+	rig_log();
+	await("probe");
+	ucm_cm_probe_ok(rig.cm, link->id, rig.now);
+	rig_log();
+	tick();
+	expect_log("probe");
+	ucm_cm_probe_ok(rig.cm, link->id, rig.now);
+	pass(3 * SECOND);
+	expect_log("");
+}
+
+Test(liveness, a_connection_that_passed_is_probed_again_while_another_is_pending)
+{
+	struct link *links[2];
+
+	establish(links, 2);
+	while (!links[1]->probes)
+		tick();
+	ucm_cm_probe_ok(rig.cm, links[1]->id, rig.now);
+	pass(3 * SECOND);
+	cr_expect_eq(links[1]->probes, 1);
+	pass(2 * SECOND);
+	cr_expect_gt(links[1]->probes, 1);
 }
 
 Test(liveness, a_stopped_peer_stays_connected)

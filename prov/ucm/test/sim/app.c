@@ -9,9 +9,11 @@
 
 #define QUICK_BITS 14 /* 16 ms */
 #define SLOW_BITS 26  /* 67 s */
+#define PROBE_TRIES 8
 #define CONNECTS_MAX (WORLD_ENDS / 4)
 
 static void answer(struct task *task);
+static void probe_try(struct task *task);
 
 static struct end *next_end(struct world *world)
 {
@@ -20,6 +22,7 @@ static struct end *next_end(struct world *world)
 	check(world->end_count < WORLD_ENDS, "requests do not multiply");
 	*end = (struct end){
 		.task.run = answer,
+		.retry.run = probe_try,
 		.world = world,
 		.depth = { (uint8_t)choose(world, 20), (uint8_t)choose(world, 20) },
 		.data_len = (uint8_t)choose(world, UCM_CM_DATA_MAX + 1),
@@ -60,7 +63,8 @@ static bool probe_would_pass(const struct end *end)
 {
 	const struct end *partner = verify_partner(end);
 
-	return partner && !partner->link->ended_at && partner->link->remote_qpn == end_qpn(end) &&
+	return partner && !partner->link->ended_at && partner->probe != PROBE_FAILED &&
+	       partner->link->remote_qpn == end_qpn(end) &&
 	       net_joins(end_node(end), end_node(partner));
 }
 
@@ -78,6 +82,50 @@ static void owe(struct end *end, uint64_t delay)
 {
 	if (!end->task.timer.link)
 		clock_at(&end->world->clock, &end->task, end->world->clock.now + delay);
+}
+
+/* The adapter sends a probe until it is acknowledged, or the probe time is over. */
+static void probe_try(struct task *task)
+{
+	struct end *end = ucm_container_of(task, struct end, retry);
+	struct world *world = end->world;
+	const uint32_t time = world->probe_time ? world->probe_time : world->keepalive / 4;
+
+	if (end->link->ended_at)
+		return;
+	if (end->probe_tries++ == PROBE_TRIES) {
+		end->probe = PROBE_FAILED;
+	} else if (probe_would_pass(end)) {
+		end->probe = PROBE_PASSED;
+	} else {
+		clock_at(&world->clock, task, world->clock.now + time * MS / PROBE_TRIES);
+		return;
+	}
+	/* An application that reads its CQ finds the completion before the next probe action. */
+	if (chance(world, 30))
+		owe(end, 1);
+}
+
+/* Like the provider, posts a probe unless one is outstanding, and then polls for completions. */
+static void probe_poll(struct end *end)
+{
+	struct world *world = end->world;
+	const struct link *link = end->link;
+	const enum probe_state state = end->probe;
+
+	if (state == PROBE_NONE && end->polled) {
+		end->probe = PROBE_POSTED;
+		end->probe_tries = 0;
+		clock_at(&world->clock, &end->retry, world->clock.now + 1);
+	}
+	end->polled = false;
+	if (state == PROBE_PASSED) {
+		end->probe = PROBE_NONE;
+		ucm_cm_probe_ok(link->host->cm, link->id, world->clock.now);
+	} else if (state == PROBE_FAILED) {
+		end->failed = true;
+		ucm_cm_qp_failed(link->host->cm, link->id, world->clock.now);
+	}
 }
 
 static void answer(struct task *task)
@@ -98,11 +146,8 @@ static void answer(struct task *task)
 	} else if (link->qp_asked && !link->qp_ready) {
 		end->failed = stormy(world) && chance(world, 5);
 		check(!link_qp_ready(link, end->failed ? -ENOMEM : 0), "a QP can be reported");
-	} else if (end->probing) {
-		end->probing = false;
-		end->failed = !probe_would_pass(end);
-		(end->failed ? ucm_cm_qp_failed : ucm_cm_probe_ok)(link->host->cm, link->id,
-		                                                   world->clock.now);
+	} else {
+		probe_poll(end);
 	}
 	if (link->loading && !link->ended_at)
 		load_path(end);
@@ -117,8 +162,8 @@ static void owe_answer(struct end *end, enum host_event event)
 	                                      world->nodes[host_number(&end->link->route)].udapl);
 
 	if (event == HOST_PROBE) {
-		end->probing = true;
-		owe(end, probe_would_pass(end) ? MS : world->keepalive * MS / 4);
+		end->polled = true;
+		clock_at(&world->clock, &end->task, world->clock.now + 1);
 	} else if (event == HOST_PATH_LOAD) {
 		owe(end, choose_time(world, 20));
 	} else if (event == HOST_REQUEST || event == HOST_QP_CONNECT) {

@@ -159,6 +159,19 @@ static void verify_detection(const struct end *end)
 		      "a dead peer is noticed within the keepalive time");
 }
 
+/* With a probe time, the adapter outlasts half the keepalive time, and so must the engine. */
+static void verify_outage(const struct end *end)
+{
+	const struct world *world = end->world;
+	const struct end *partner = verify_partner(end);
+	const bool injected = end->failed && end->probe != PROBE_FAILED;
+
+	if (!end->link->established_at || end->link->datagram || !world->probe_time || injected)
+		return;
+	check(partner->link->ended_at || world->longest_outage >= world->keepalive * MS / 2,
+	      "an outage shorter than half the keepalive time ends no connection");
+}
+
 void verify_event(struct end *end, enum host_event event)
 {
 	const struct end *partner = verify_partner(end);
@@ -171,6 +184,7 @@ void verify_event(struct end *end, enum host_event event)
 	} else if (event == HOST_CLOSED) {
 		verify_cause(end);
 		verify_detection(end);
+		verify_outage(end);
 	} else if (event == HOST_PATH_DONE && link->proposing && !link->path_result) {
 		check(partner->loaded & 1U << link->path.lid,
 		      "the other side has loaded the path too");

@@ -26,6 +26,7 @@ static struct ucm_cm_config choose_config(struct world *world, uint32_t number)
 
 	config.lid_routed = world->lid_routed;
 	config.keepalive = world->keepalive;
+	config.probe_time = world->probe_time;
 	config.mtu = (uint8_t)(1 + choose(world, 5));
 	config.depth.responder = chance(world, 20) ? (uint8_t)choose(world, 16) : 16;
 	config.depth.initiator = (uint8_t)choose(world, 17);
@@ -77,6 +78,17 @@ static void crash(struct node *node)
 	node->crashed_at = node->world->clock.now;
 }
 
+static void cut(struct node *node, uint64_t until)
+{
+	struct world *world = node->world;
+
+	node->cut_until = until;
+	if (world->outage_until < world->clock.now)
+		world->outage_since = world->clock.now;
+	world->outage_until = MAX(world->outage_until, until);
+	world->longest_outage = MAX(world->longest_outage, until - world->outage_since);
+}
+
 static void make_trouble(struct node *node)
 {
 	struct world *world = node->world;
@@ -93,7 +105,7 @@ static void make_trouble(struct node *node)
 		if (chance(world, 70))
 			start(node);
 	} else if (what < 4) {
-		node->cut_until = until;
+		cut(node, until);
 	} else if (what < 5) {
 		node->paused_until = MAX(node->paused_until, until);
 	} else if (what < 6 && node->paused_until <= now) {
@@ -120,7 +132,9 @@ static void begin(struct world *world)
 	world->faults = true;
 	world->weather = choose(world, world->script ? 3 : 2);
 	world->lid_routed = chance(world, 50);
-	world->keepalive = chance(world, 15) ? 0 : 20000;
+	world->keepalive = chance(world, 15) ? 0 : 4000 + choose(world, 26000);
+	if (chance(world, 85))
+		world->probe_time = world->keepalive * (58 + choose(world, 26)) / 100;
 	world->loss = choose(world, world->weather == CALM ? 11 : 50);
 	world->duplication = choose(world, 30);
 	world->delay = 1U << choose(world, 16);

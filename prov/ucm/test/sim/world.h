@@ -24,9 +24,17 @@ enum weather {
 	HOSTILE, /* also forged datagrams, so the two ends need not agree */
 };
 
+enum probe_state {
+	PROBE_NONE,
+	PROBE_POSTED,
+	PROBE_PASSED, /* this and the next: completed, and not yet polled */
+	PROBE_FAILED,
+};
+
 /* What the world knows of a link. Its data QP number is its index plus one. */
 struct end {
-	struct task task; /* the answer that the host owes the engine */
+	struct task task;  /* the answer that the host owes the engine */
+	struct task retry; /* of the probe that the adapter is sending */
 	struct world *world;
 	struct link *link;
 	struct end *twin; /* the other dialler of a peer connect */
@@ -36,7 +44,9 @@ struct end {
 	uint32_t loaded;   /* a bit for the LID of each alternate path that it has loaded */
 	uint8_t data_len;
 	bool rejected;
-	bool probing;
+	uint8_t probe; /* enum probe_state */
+	uint8_t probe_tries;
+	bool polled; /* a probe action has yet to run */
 	bool failed; /* the host reported a failure of its QP */
 };
 
@@ -67,6 +77,10 @@ struct world {
 	bool faults; /* are still being made */
 	bool lid_routed;
 	uint32_t keepalive;
+	uint32_t probe_time;
+	uint64_t outage_since; /* of the latest time in which some node was always cut off */
+	uint64_t outage_until;
+	uint64_t longest_outage;
 	uint32_t loss; /* per cent, as the next */
 	uint32_t duplication;
 	uint32_t delay;
