@@ -3,9 +3,11 @@
 # A results file has one line for each test: pass, fail or skip, then the test's name.
 
 # tap_results PREFIX STATUS FILE: converts the TAP output of a program that exited with STATUS.
+# CI provides all that any test needs, so a skip there is a failure.
 tap_results() {
 	local verdict name
 	awk -v status="$2" -f "$top/scripts/lib/tap.awk" <"$3" | while read -r verdict name; do
+		[[ $verdict != skip || ${CI-} != true ]] || verdict=fail
 		printf '%s %s: %s\n' "$verdict" "$1" "$name"
 	done
 }

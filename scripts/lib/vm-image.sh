@@ -1,16 +1,22 @@
 # SPDX-License-Identifier: BSD-2-Clause
-# shellcheck shell=bash disable=SC2154 # top and cache come from common.sh
+# shellcheck shell=bash disable=SC2154 # top, cache and kernel come from the caller
 # Builds the VM's kernel and initramfs from the distribution's packages, without root.
 
 modules=(virtio_pci virtio_console 9pnet_virtio 9p overlay dummy veth sch_netem rdma_rxe rdma_ucm)
 # Loaded first where the kernel has them.
 optional_modules=(crc32_generic vmgenid)
 
-# Prints the packages that hold the generic kernel and all its modules: one on Debian, several on
-# Ubuntu, where Soft-RoCE is among the extra modules.
+# The meta-packages of each kernel. The first that apt knows is taken.
+declare -A kernels=(
+	[default]='linux-image-amd64 linux-image-generic'
+	[newer]=linux-image-6.12-amd64
+)
+
+# Prints the packages that hold $kernel and all its modules: one on Debian, several on Ubuntu,
+# where Soft-RoCE is among the extra modules.
 kernel_packages() {
 	local meta
-	for meta in linux-image-amd64 linux-image-generic; do
+	for meta in ${kernels[$kernel]}; do
 		apt-cache depends --recurse --important "$meta" 2>/dev/null |
 			grep -E '^linux-(image|binary|modules(-extra)?)-[0-9]' |
 			grep -v -e -unsigned | sort -u | grep . && return
@@ -21,7 +27,7 @@ kernel_packages() {
 # fetch_packages DIR: leaves vmlinuz and the unpacked tree, root, in DIR.
 fetch_packages() (
 	local names deb
-	names=$(kernel_packages) || die "apt knows no kernel package: run 'apt-get update'"
+	names=$(kernel_packages) || die "apt knows none of ${kernels[$kernel]}: run 'apt-get update'"
 	names+=$'\n'busybox-static
 	say "downloading ${names//$'\n'/ } for the VM (unpacked into $cache, not installed)"
 	cd -- "$1" || exit
