@@ -4,6 +4,7 @@
 #include <pthread.h>
 
 #include "../common/harness.h"
+#include "util/compat.h"
 
 /* Room for an entry with all of its data, aligned as the entry. */
 union cm_buffer {
@@ -137,8 +138,8 @@ TEST(an_old_api_always_borrows_error_data)
 
 	pair_listen(&p);
 	node_close(&p.client);
-	hints->domain_attr->mr_mode = FI_MR_BASIC;
-	hints->mode |= FI_LOCAL_MR;
+	hints->domain_attr->mr_mode = UCM_MR_BASIC;
+	hints->mode |= UCM_LOCAL_MR;
 	OK(fi_getinfo(FI_VERSION(1, 4), NULL, NULL, 0, hints, &info));
 	fi_freeinfo(hints);
 	node_open_info(&p.client, info);

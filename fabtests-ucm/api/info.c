@@ -1,6 +1,7 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /* fi_getinfo(): matching hints, and the forms of an address. */
 #include "../common/harness.h"
+#include "util/compat.h"
 
 static int try_getinfo(const char *host, const char *service, uint64_t flags, struct fi_info *hints)
 {
@@ -103,7 +104,7 @@ TEST(unmet_capabilities_and_modes_give_nothing)
 	CHECK_UNMET(FI_EP_MSG, addr_format = FI_ADDR_PSMX);
 	CHECK_UNMET(FI_EP_MSG, ep_attr->type = FI_EP_SOCK_STREAM);
 	CHECK_UNMET(FI_EP_MSG, ep_attr->protocol = FI_PROTO_SOCK_TCP);
-	CHECK_UNMET(FI_EP_MSG, domain_attr->mr_mode = FI_MR_SCALABLE);
+	CHECK_UNMET(FI_EP_MSG, domain_attr->mr_mode = UCM_MR_SCALABLE);
 	CHECK_UNMET(FI_EP_MSG, domain_attr->mr_mode &= ~FI_MR_LOCAL);
 	CHECK_UNMET(FI_EP_MSG, domain_attr->mr_mode &= ~FI_MR_PROV_KEY);
 	CHECK_UNMET(FI_EP_MSG, tx_attr->msg_order = FI_ORDER_WAR);
@@ -136,7 +137,7 @@ TEST(hints_are_echoed)
 	hints->caps = FI_MSG | FI_SEND;
 	hints->mode = ~UINT64_C(0);
 	hints->domain_attr->threading = FI_THREAD_DOMAIN;
-	hints->domain_attr->mr_mode = FI_MR_BASIC;
+	hints->domain_attr->mr_mode = UCM_MR_BASIC;
 	hints->tx_attr->size = 1000;
 	hints->tx_attr->op_flags = FI_COMPLETION;
 	hints->rx_attr->iov_limit = 2;
@@ -144,9 +145,9 @@ TEST(hints_are_echoed)
 	info = info_for(hints, NULL, NULL, 0);
 
 	CHECK_EQ(info->caps & (FI_MSG | FI_SEND | FI_RECV | FI_RMA | FI_ATOMIC), FI_MSG | FI_SEND);
-	CHECK_EQ(info->mode & ~(FI_RX_CQ_DATA | FI_LOCAL_MR), 0);
+	CHECK_EQ(info->mode & ~(FI_RX_CQ_DATA | UCM_LOCAL_MR), 0);
 	CHECK_EQ(info->domain_attr->threading, FI_THREAD_DOMAIN);
-	CHECK_EQ(info->domain_attr->mr_mode & ~FI_MR_LOCAL, FI_MR_BASIC);
+	CHECK_EQ(info->domain_attr->mr_mode & ~FI_MR_LOCAL, UCM_MR_BASIC);
 	CHECK_GE(info->tx_attr->size, 1000);
 	CHECK_EQ(info->tx_attr->op_flags, FI_COMPLETION);
 	CHECK_GE(info->rx_attr->iov_limit, 2);
@@ -159,7 +160,7 @@ TEST(mr_mode_has_only_bits_that_were_offered)
 	struct fi_info *hints = hints_for(FI_EP_MSG, NULL), *info;
 
 	hints->caps = 0;
-	hints->mode |= FI_LOCAL_MR;
+	hints->mode |= UCM_LOCAL_MR;
 	hints->domain_attr->mr_mode = 0;
 	info = info_for(hints, NULL, NULL, 0);
 

@@ -7,11 +7,12 @@
 #include <string.h>
 
 #include "ofi/nic.h"
+#include "util/compat.h"
 #include "util/log.h"
 #include "util/macros.h"
 #include "verbs/dev.h"
 
-#define PROTO_UCM_RC (FI_PROV_SPECIFIC | 0x0c3)
+#define PROTO_UCM_RC (UCM_PROV_SPECIFIC | 0x0c3)
 #define PROGRESS_CONTROL_UNIFIED 3 /* of libfabric 2 */
 
 #define COMM_CAPS (FI_LOCAL_COMM | FI_REMOTE_COMM)
@@ -48,11 +49,11 @@ static void offer_queues(const struct ucm_port *port, bool rc, struct fi_info *i
 
 	info->tx_attr->msg_order = info->rx_attr->msg_order = rc ? RC_ORDER : 0;
 	info->tx_attr->size = info->rx_attr->size = MIN(UCM_QUEUE_DEFAULT, ucm_queue_limit(port));
-	info->tx_attr->comp_order = FI_ORDER_STRICT;
+	info->tx_attr->comp_order = UCM_ORDER_STRICT;
 	info->tx_attr->inject_size = port->max_inline;
 	info->tx_attr->iov_limit = MIN(UCM_IOV_MAX, max_sge);
 	info->tx_attr->rma_iov_limit = rc ? 1 : 0;
-	info->rx_attr->comp_order = FI_ORDER_STRICT | (rc ? FI_ORDER_DATA : 0);
+	info->rx_attr->comp_order = UCM_ORDER_STRICT | (rc ? UCM_ORDER_DATA : 0);
 	/* A datagram's header and overflow take an entry each. */
 	info->rx_attr->iov_limit = MIN(UCM_IOV_MAX, rc ? max_sge : MAX(max_sge, 3) - 2);
 }
@@ -208,17 +209,17 @@ static const char *mr_mode_narrow(struct fi_info *have, const struct fi_info *wa
 {
 	const int wanted = want && want->domain_attr ? want->domain_attr->mr_mode : 0;
 	const bool legacy = FI_VERSION_LT(version, FI_VERSION(1, 5)) ||
-	                    (wanted & (FI_MR_BASIC | FI_MR_SCALABLE));
+	                    (wanted & (UCM_MR_BASIC | UCM_MR_SCALABLE));
 	const bool can_be_target = ((wanted | FI_MR_LOCAL) & MR_MODE) == MR_MODE;
 
 	if (want && want->domain_attr && (legacy || !(wanted & FI_MR_LOCAL))) {
-		NEED(want->mode & FI_LOCAL_MR, "mr_mode, which must allow FI_MR_LOCAL,");
-		have->mode |= FI_LOCAL_MR;
+		NEED(want->mode & UCM_LOCAL_MR, "mr_mode, which must allow FI_MR_LOCAL,");
+		have->mode |= UCM_LOCAL_MR;
 	}
 	if (legacy) {
-		NEED(!wanted || wanted == FI_MR_BASIC, "mr_mode");
-		have->domain_attr->mr_mode = FI_MR_BASIC;
-		have->mode |= FI_LOCAL_MR;
+		NEED(!wanted || wanted == UCM_MR_BASIC, "mr_mode");
+		have->domain_attr->mr_mode = UCM_MR_BASIC;
+		have->mode |= UCM_LOCAL_MR;
 	} else if (want && want->domain_attr) {
 		/* A caller that named no capabilities gets those that its modes allow. */
 		if (!can_be_target && !caps_wanted(want))
