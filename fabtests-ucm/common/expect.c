@@ -8,6 +8,9 @@
 
 #include <rdma/fi_errno.h>
 
+/* QUIET_MS is waited in slices, so that a stall of the machine uses up only one. */
+#define QUIET_SLICES 10
+
 static void read_error_event(struct fid_eq *eq, struct event *event)
 {
 	struct fi_eq_err_entry entry = { 0 };
@@ -72,13 +75,24 @@ struct event expect_error(struct fid_eq *eq, int err, const struct fid *fid)
 	return expect_entry(eq, 0, err, fid);
 }
 
-void expect_no_event(struct fid_eq *eq)
+static void refuse_event(struct fid_eq *eq, int timeout_ms)
 {
 	struct event event;
 
-	if (next_event(eq, QUIET_MS, &event))
+	if (next_event(eq, timeout_ms, &event))
 		FAIL("unexpected event of type %u, error %d (%s)", event.type, event.err,
 		     event.text);
+}
+
+void check_no_event(struct fid_eq *eq)
+{
+	refuse_event(eq, 0);
+}
+
+void expect_no_event(struct fid_eq *eq)
+{
+	for (int i = 0; i < QUIET_SLICES; i++)
+		refuse_event(eq, QUIET_MS / QUIET_SLICES);
 }
 
 bool next_completion(struct fid_cq *cq, int timeout_ms, struct completion *completion)
@@ -127,13 +141,24 @@ struct completion expect_completion(struct fid_cq *cq, const void *context)
 	return expect_cq_error(cq, 0, context);
 }
 
-void expect_no_completion(struct fid_cq *cq)
+static void refuse_completion(struct fid_cq *cq, int timeout_ms)
 {
 	struct completion got;
 
-	if (next_completion(cq, QUIET_MS, &got))
+	if (next_completion(cq, timeout_ms, &got))
 		FAIL("unexpected completion of context %p, error %d (%s)", got.context, got.err,
 		     got.text);
+}
+
+void check_no_completion(struct fid_cq *cq)
+{
+	refuse_completion(cq, 0);
+}
+
+void expect_no_completion(struct fid_cq *cq)
+{
+	for (int i = 0; i < QUIET_SLICES; i++)
+		refuse_completion(cq, QUIET_MS / QUIET_SLICES);
 }
 
 void expect_each_once(struct fid_cq *cq, int err, uintptr_t first, size_t count)

@@ -35,15 +35,25 @@ bool next_completion(struct fid_cq *cq, int timeout_ms, struct completion *compl
 /* A NULL @fid stands for any. */
 struct event expect_event(struct fid_eq *eq, uint32_t type, const struct fid *fid);
 struct event expect_error(struct fid_eq *eq, int err, const struct fid *fid);
-void expect_no_event(struct fid_eq *eq);
 
 struct completion expect_completion(struct fid_cq *cq, const void *context);
 struct completion expect_cq_error(struct fid_cq *cq, int err, const void *context);
-void expect_no_completion(struct fid_cq *cq);
 /* The next @count entries have the contexts @first, @first + 1... in any order, and error @err. */
 void expect_each_once(struct fid_cq *cq, int err, uintptr_t first, size_t count);
 
+/*
+ * The queue is empty now. First wait for proof that the cause was handled: a counter, a call that
+ * has returned, or a later message on the same path, such as await_cm_traffic().
+ */
+void check_no_event(struct fid_eq *eq);
+void check_no_completion(struct fid_cq *cq);
+/* The queue stays empty for QUIET_MS. Only for where the path is cut and no proof can come. */
+void expect_no_event(struct fid_eq *eq);
+void expect_no_completion(struct fid_cq *cq);
+
 #ifndef TEST_HARNESS_SOURCE
+#define check_no_event(...) HERE(check_no_event(__VA_ARGS__))
+#define check_no_completion(...) HERE(check_no_completion(__VA_ARGS__))
 #define expect_event(...) HERE(expect_event(__VA_ARGS__))
 #define expect_error(...) HERE(expect_error(__VA_ARGS__))
 #define expect_no_event(...) HERE(expect_no_event(__VA_ARGS__))

@@ -2,6 +2,8 @@
 #define TEST_HARNESS_SOURCE
 #include "harness.h"
 
+#include <rdma/fi_rma.h>
+
 #define EXCHANGE_SIZE 1000
 /* The provider picks from 1024 up. */
 #define VACANT_PORT 1000
@@ -291,4 +293,28 @@ void exchange(const struct node *a, struct fid_ep *a_ep, const struct node *b, s
 void pair_exchange(const struct pair *pair)
 {
 	exchange(&pair->client, pair->client_ep, &pair->server, pair->server_ep);
+}
+
+/* All nodes on a port share its CM QP, whose datagrams are handled in order. */
+void await_cm_traffic(void)
+{
+	struct pair pair;
+
+	pair_open(&pair);
+	OK(fi_shutdown(pair.server_ep, 0));
+	expect_event(pair.client.eq, FI_SHUTDOWN, &pair.client_ep->fid);
+	expect_event(pair.server.eq, FI_SHUTDOWN, &pair.server_ep->fid);
+	pair_close(&pair);
+}
+
+void expect_sends_silent(const struct node *node, struct fid_ep *ep)
+{
+	struct fi_rma_iov nowhere = { 0 };
+	const struct fi_msg_rma write = { .rma_iov = &nowhere,
+		                          .rma_iov_count = 1,
+		                          .context = &nowhere };
+
+	OK(fi_writemsg(ep, &write, FI_COMPLETION));
+	expect_completion(node->cq, &nowhere);
+	check_no_completion(node->cq);
 }

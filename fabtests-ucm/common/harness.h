@@ -120,6 +120,14 @@ bool is_filled(const void *buf, size_t len, unsigned int seed);
 void exchange(const struct node *a, struct fid_ep *a_ep, const struct node *b, struct fid_ep *b_ep);
 void pair_exchange(const struct pair *pair);
 
+/*
+ * Returns when this process has handled the CM datagrams that it had sent between the test's two
+ * adapters, and the answers to them. It makes and ends a connection, which the counters show.
+ */
+void await_cm_traffic(void);
+/* Nothing that was posted on @ep's send queue completes: a later write is the next to do so. */
+void expect_sends_silent(const struct node *node, struct fid_ep *ep);
+
 #ifndef TEST_HARNESS_SOURCE
 #define info_for(...) HERE(info_for(__VA_ARGS__))
 #define node_close(...) HERE(node_close(__VA_ARGS__))
@@ -133,6 +141,7 @@ void pair_exchange(const struct pair *pair);
 #define pair_open(...) HERE(pair_open(__VA_ARGS__))
 #define pair_close(...) HERE(pair_close(__VA_ARGS__))
 #define exchange(...) HERE(exchange(__VA_ARGS__))
+#define expect_sends_silent(...) HERE(expect_sends_silent(__VA_ARGS__))
 #define pair_exchange(...) HERE(pair_exchange(__VA_ARGS__))
 #endif
 
