@@ -31,10 +31,15 @@ static const struct setting numbers[] = {
 	{ FIELD(gid_index), 0, 255, UCM_UNSET,
 	  "Index of the one GID to use (default: RoCE v2 before v1, IPv4 before IPv6)" },
 	{ FIELD(pkey), 1, 0xffff, UCM_UNSET,
-	  "Partition key, by value (default: 0xffff, or else the port's first full one)" },
+	  "Partition key, by value (default: that at index 0, if the port is a full member)" },
 	{ FIELD(sl), 0, 15, UCM_UNSET,
 	  "Service level (default: 0, or that of the address dialled)" },
-	{ FIELD(tclass), 0, 255, 0, "Traffic class of routed packets (default: 0)" },
+	{ FIELD(tclass), 0, 255, UCM_UNSET,
+	  "Traffic class of routed packets (default: rdma_cm's default_roce_tos, or else 0)" },
+	{ FIELD(mtu), 256, 4096, 4096,
+	  "Largest path MTU: 256, 512, 1024, 2048 or 4096 (default: that of the port)" },
+	{ FIELD(grh), 0, 1, 0,
+	  "1 gives every InfiniBand packet a GRH, to reach virtual functions (default: 0)" },
 	{ FIELD(retry), 1, 255, UCM_UNSET,
 	  "Sends of a handshake message before giving up (default: until a deadline)" },
 	{ FIELD(rep_time), 1, HOUR, UCM_UNSET,
@@ -65,7 +70,7 @@ static pthread_once_t settings_once = PTHREAD_ONCE_INIT;
 void ucm_settings_define(const struct fi_provider *provider)
 {
 	fi_param_define(provider, "device", FI_PARAM_STRING,
-	                "Adapters to use, as DEVICE or DEVICE:PORT with commas between "
+	                "Ports to use, as DEVICE, DEVICE:PORT or INTERFACE with commas between "
 	                "(default: every active port)");
 	for (size_t i = 0; i < ARRAY_SIZE(numbers); i++)
 		fi_param_define(provider, numbers[i].name, FI_PARAM_SIZE_T, "%s", numbers[i].help);
@@ -151,6 +156,10 @@ static void settings_load(void)
 	device_load();
 	for (size_t i = 0; i < ARRAY_SIZE(numbers); i++)
 		number_load(&numbers[i]);
+	if ((settings.mtu & (settings.mtu - 1)) && !settings.error[0])
+		(void)snprintf(settings.error, sizeof(settings.error),
+		               "FI_UCM_MTU=%" PRIu64 " is not 256, 512, 1024, 2048 or 4096",
+		               settings.mtu);
 	if (settings.error[0])
 		ucm_warn("%s", settings.error);
 }

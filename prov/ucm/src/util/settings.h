@@ -17,6 +17,8 @@ struct ucm_settings {
 	uint64_t pkey;
 	uint64_t sl;
 	uint64_t tclass;
+	uint64_t mtu; /* bytes */
+	uint64_t grh;
 	uint64_t retry;
 	uint64_t rep_time;
 	uint64_t rtu_time;
@@ -37,7 +39,7 @@ void ucm_settings_define(const struct fi_provider *provider);
 /* Never NULL. A bad value is logged once and left in the error field. */
 const struct ucm_settings *ucm_settings(void);
 
-/* Whether FI_UCM_DEVICE admits port @port of @device. */
+/* Whether FI_UCM_DEVICE admits port @port of @device, which may also be a network interface. */
 bool ucm_settings_allow_port(const char *device, unsigned int port);
 
 #endif

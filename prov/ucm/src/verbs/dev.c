@@ -215,7 +215,7 @@ static bool ah_attr_fill(struct ucm_dev *dev, const struct ucm_path *path, struc
 		memcpy(attr->grh.dgid.raw, path->gid, sizeof(path->gid));
 		attr->grh.sgid_index = source->index;
 		attr->grh.hop_limit = HOP_LIMIT;
-		attr->grh.traffic_class = (uint8_t)ucm_settings()->tclass;
+		attr->grh.traffic_class = state->tclass;
 	}
 	ucm_unlock(&dev->lock);
 	return source;

@@ -8,7 +8,6 @@
 #include "verbs/port.h"
 
 #define UCM_GRH_SIZE 40
-#define UCM_LID_MULTICAST 0xc000
 #define UCM_MTU_MAX 4096
 #define UCM_QKEY 0x78654321U
 

@@ -11,12 +11,19 @@
 #include "util/log.h"
 #include "util/macros.h"
 #include "util/settings.h"
+#include "verbs/netdev.h"
 
-#define PKEY_DEFAULT 0xffffU
 #define PKEY_BASE 0x7fffU
 
 #define state_problem(state, ...) \
 	((void)snprintf((state)->problem, sizeof((state)->problem), __VA_ARGS__))
+
+enum pkey_merit {
+	PKEY_USELESS,
+	PKEY_LIMITED,
+	PKEY_FULL,
+	PKEY_BEST,
+};
 
 enum scope {
 	SCOPE_IPV4,
@@ -66,10 +73,13 @@ const char *ucm_gid_kind(const struct ucm_gid *gid)
 	return rank < ARRAY_SIZE(gid_kinds) ? gid_kinds[rank].text : "unknown";
 }
 
-static void gids_choose(const struct ibv_gid_entry *table, size_t count, uint8_t number,
+/* Unless FI_UCM_DEVICE admits the @whole port, it gets the GIDs of the interfaces named there. */
+static void gids_choose(const struct ibv_gid_entry *table, size_t count, uint8_t number, bool whole,
                         struct ucm_port_state *state)
 {
 	const uint64_t only = ucm_settings()->gid_index;
+	struct ucm_netdev netdev = { .mtu = IBV_MTU_4096 };
+	unsigned int ifindex = 0;
 
 	for (size_t rank = 0; rank < ARRAY_SIZE(gid_kinds); rank++) {
 		for (size_t i = 0; i < count && state->gid_count < UCM_PORT_GIDS_MAX; i++) {
@@ -78,9 +88,21 @@ static void gids_choose(const struct ibv_gid_entry *table, size_t count, uint8_t
 
 			/* An address handle has eight bits for the index. */
 			if (entry->port_num != number || entry->gid_index > UINT8_MAX ||
-			    (only != UCM_UNSET && entry->gid_index != only) ||
 			    gid_rank(entry->gid_type, entry->gid.raw) != rank)
 				continue;
+			if (entry->ndev_ifindex != ifindex) {
+				ifindex = entry->ndev_ifindex;
+				ucm_netdev_query(ifindex, &netdev);
+			}
+			if (!whole && entry->gid_type != IBV_GID_TYPE_IB) {
+				if (!netdev.name[0] ||
+				    !ucm_settings_allow_port(netdev.name, number))
+					continue;
+				state->excluded = false;
+			}
+			if (only != UCM_UNSET && entry->gid_index != only)
+				continue;
+			gid->mtu = (uint8_t)MIN(netdev.mtu, state->attr.active_mtu);
 			memcpy(gid->raw, entry->gid.raw, sizeof(gid->raw));
 			gid->index = (uint8_t)entry->gid_index;
 			gid->type = (uint8_t)entry->gid_type;
@@ -105,7 +127,7 @@ static int gids_query(struct ibv_context *context, uint8_t number, struct ucm_po
 			return -ENOMEM;
 		count = ibv_query_gid_table(context, table, room, 0);
 		if (count >= 0)
-			gids_choose(table, (size_t)count, number, state);
+			gids_choose(table, (size_t)count, number, !state->excluded, state);
 		free(table);
 		if (count != -EINVAL)
 			return count < 0 ? ucm_verbs_error("ibv_query_gid_table", (int)count) : 0;
@@ -113,28 +135,31 @@ static int gids_query(struct ibv_context *context, uint8_t number, struct ucm_po
 	return ucm_verbs_error("ibv_query_gid_table", EINVAL);
 }
 
-/* 0 for a key that will not do. Two limited members of a partition cannot talk to each other. */
-static int pkey_merit(uint16_t pkey, uint64_t wanted)
+/*
+ * Two limited members of a partition cannot talk to each other.
+ * Index 0 is the partition that the subnet manager means the port to use; IPoIB takes it too.
+ */
+static enum pkey_merit pkey_merit(uint16_t pkey, uint16_t index, uint64_t wanted)
 {
 	if (!(pkey & PKEY_BASE) || (wanted != UCM_UNSET && ((pkey ^ wanted) & PKEY_BASE)))
-		return 0;
-	if (pkey == PKEY_DEFAULT)
-		return 3;
-	return pkey & UCM_PKEY_MEMBER ? 2 : 1;
+		return PKEY_USELESS;
+	if (!(pkey & UCM_PKEY_MEMBER))
+		return PKEY_LIMITED;
+	return !index || pkey == UCM_PKEY_DEFAULT || wanted != UCM_UNSET ? PKEY_BEST : PKEY_FULL;
 }
 
-static int pkey_query(struct ibv_context *context, uint8_t number, struct ucm_port_state *state)
+static int pkey_query(struct ibv_context *context, uint8_t number, uint64_t wanted,
+                      struct ucm_port_state *state)
 {
-	const uint64_t wanted = ucm_settings()->pkey;
-	int best = 0;
+	enum pkey_merit best = PKEY_USELESS;
 
-	for (uint16_t i = 0; i < state->attr.pkey_tbl_len && state->pkey != PKEY_DEFAULT; i++) {
+	for (uint16_t i = 0; i < state->attr.pkey_tbl_len && best != PKEY_BEST; i++) {
+		enum pkey_merit merit;
 		__be16 pkey;
-		int merit;
 
 		if (ibv_query_pkey(context, number, i, &pkey))
 			return ucm_verbs_error("ibv_query_pkey", errno);
-		merit = pkey_merit(be16toh(pkey), wanted);
+		merit = pkey_merit(be16toh(pkey), i, wanted);
 		if (merit > best) {
 			best = merit;
 			state->pkey = be16toh(pkey);
@@ -142,99 +167,151 @@ static int pkey_query(struct ibv_context *context, uint8_t number, struct ucm_po
 		}
 	}
 	state->pkey |= UCM_PKEY_MEMBER;
-	if (!best && wanted != UCM_UNSET)
+	if (best || state->problem[0])
+		return 0;
+	if (ucm_settings()->pkey != UCM_UNSET)
 		state_problem(state, "FI_UCM_PKEY=%#x is not in the port's table",
 		              (unsigned int)wanted);
-	else if (!best)
+	else if (wanted != UCM_UNSET)
+		state_problem(state, "the port is not in partition %#x, which its interface uses",
+		              (unsigned int)wanted);
+	else
 		state_problem(state, "the port is in no partition");
 	return 0;
 }
 
+static void port_exclude(struct ucm_port_state *state)
+{
+	state->excluded = true;
+	state_problem(state, "FI_UCM_DEVICE=%.64s leaves it out", ucm_settings()->device);
+}
+
+static void settings_apply(const char *device, uint8_t number, struct ucm_port_state *state)
+{
+	const struct ucm_settings *settings = ucm_settings();
+
+	while (ucm_mtu_bytes(state->attr.active_mtu) > settings->mtu)
+		state->attr.active_mtu--;
+	if (settings->grh)
+		state->attr.flags |= IBV_QPF_GRH_REQUIRED;
+	if (settings->tclass != UCM_UNSET) {
+		state->tclass = (uint8_t)settings->tclass;
+		state->tclass_source = UCM_TCLASS_SETTING;
+	} else if (!ucm_port_routes_by_lid(state) &&
+	           ucm_netdev_default_tos(device, number, &state->tclass)) {
+		state->tclass_source = UCM_TCLASS_CONFIGFS;
+	}
+}
+
+static void link_check(struct ucm_port_state *state)
+{
+	const struct ibv_port_attr *attr = &state->attr;
+
+	if (attr->state == IBV_PORT_DOWN)
+		state_problem(state, "the port is down");
+	else if (attr->state != IBV_PORT_ACTIVE)
+		state_problem(state, "the port is not active; is a subnet manager running?");
+	else if (ucm_port_routes_by_lid(state) && (!attr->lid || attr->lid >= UCM_LID_MULTICAST))
+		state_problem(state, "the port has no unicast LID of 16 bits");
+}
+
 int ucm_port_query(struct ibv_context *context, uint8_t number, struct ucm_port_state *state)
 {
+	const char *device = ibv_get_device_name(context->device);
+	uint64_t pkey = ucm_settings()->pkey;
+	uint16_t ipoib_pkey;
 	int err;
 
 	memset(state, 0, sizeof(*state));
+	state->excluded = !ucm_settings_allow_port(device, number);
 	err = ibv_query_port(context, number, &state->attr);
 	if (err)
 		return ucm_verbs_error("ibv_query_port", err);
-	err = pkey_query(context, number, state);
-	if (!err)
-		err = gids_query(context, number, state);
-	if (!err && state->attr.state != IBV_PORT_ACTIVE)
-		state_problem(state, "the port is %s",
-		              state->attr.state == IBV_PORT_DOWN
-		                      ? "down"
-		                      : "not active; is a subnet manager running?");
+	settings_apply(device, number, state);
+	err = gids_query(context, number, state);
+	if (err)
+		return err;
+	if (state->excluded && state->gid_count &&
+	    ucm_netdev_ipoib_is_chosen(state->gids[0].raw, number, &ipoib_pkey)) {
+		state->excluded = false;
+		pkey = pkey == UCM_UNSET ? ipoib_pkey : pkey;
+	}
+	/* Even for a port that is left out: an open one may only have lost its interface for now.
+	 */
+	err = pkey_query(context, number, pkey, state);
+	link_check(state);
+	if (state->excluded)
+		port_exclude(state);
 	return err;
 }
 
-/*
- * No attribute tells how much an adapter sends inline. Asked for a QP with more, most drivers
- * refuse, bnxt_re without setting errno, and hns grants less.
- */
-static int inline_probe(struct ibv_context *context, uint32_t *max_inline)
+bool ucm_port_is_link_local(const struct ucm_port_state *state)
 {
-	struct ibv_pd *pd = ibv_alloc_pd(context);
-	struct ibv_cq *cq = pd ? ibv_create_cq(context, 2, NULL, NULL, 0) : NULL;
-	struct ibv_qp *qp = NULL;
-	int err = 0;
+	for (size_t i = 0; i < state->gid_count; i++) {
+		const uint8_t *raw = state->gids[i].raw;
 
-	for (uint32_t size = UCM_INLINE_MAX; cq; size = size > 32 ? size - 32 : 0) {
-		struct ibv_qp_init_attr attr = {
-			.send_cq = cq,
-			.recv_cq = cq,
-			.cap = { 1, 1, 1, 1, size },
-			.qp_type = IBV_QPT_RC,
-		};
-
-		errno = EINVAL;
-		qp = ibv_create_qp(pd, &attr);
-		*max_inline = MIN(size, attr.cap.max_inline_data);
-		if (qp || errno != EINVAL || !size)
-			break;
+		if (ucm_gid_is_ipv4(raw) ? raw[12] != 169 || raw[13] != 254
+		                         : !ucm_gid_is_link_local(raw))
+			return false;
 	}
-	if (qp)
-		ibv_destroy_qp(qp);
-	else
-		err = ucm_verbs_error("making a trial QP", errno);
-	if (cq)
-		ibv_destroy_cq(cq);
-	if (pd)
-		ibv_dealloc_pd(pd);
-	return err;
+	return state->gid_count && !ucm_port_routes_by_lid(state);
+}
+
+/* Finds whether the adapter can do what the provider needs. Its ports share one @trial. */
+static void adapter_check(struct ibv_context *context, struct ucm_trial *trial,
+                          struct ucm_port *port)
+{
+	const struct ucm_driver *driver = port->driver;
+	const char *unlocked = driver->single_threaded ? getenv(driver->single_threaded) : NULL;
+
+	if (driver->unusable) {
+		state_problem(&port->state, "%s", driver->unusable);
+	} else if (unlocked && !strcmp(unlocked, "1")) {
+		state_problem(&port->state,
+		              "%s=1 turns off the driver's locks, and the provider has threads; "
+		              "unset it",
+		              driver->single_threaded);
+	} else {
+		if (!trial->done)
+			*trial = ucm_trial_run(context, !driver->has_ud);
+		port->max_inline = trial->max_inline;
+		if (trial->err)
+			state_problem(&port->state, "the adapter cannot be used: making %s: %s",
+			              trial->failed, strerror(-trial->err));
+	}
 }
 
 /* Completes a port that has its device's fields. @err is what went wrong with the device. */
 static void port_describe(const struct ibv_device *device, struct ibv_context *context, int err,
-                          struct ucm_port *port)
+                          struct ucm_trial *trial, struct ucm_port *port)
 {
+	const bool has_ud = device->transport_type == IBV_TRANSPORT_IB;
+
 	if (port->number == 1)
 		(void)snprintf(port->name, sizeof(port->name), "%s", port->device);
 	else
 		(void)snprintf(port->name, sizeof(port->name), "%s:%u", port->device, port->number);
+	port->driver = ucm_driver_find(&port->attr);
 
-	if (!ucm_settings_allow_port(port->device, port->number)) {
-		state_problem(&port->state, "FI_UCM_DEVICE=%.64s leaves it out",
-		              ucm_settings()->device);
-		return;
-	}
-	if (device->transport_type != IBV_TRANSPORT_IB) {
-		state_problem(&port->state, "it is neither InfiniBand nor RoCE, so has no UD QPs");
-		return;
-	}
-	if (!err)
+	port->state.excluded = !ucm_settings_allow_port(port->device, port->number);
+	if (!err && has_ud)
 		err = ucm_port_query(context, port->number, &port->state);
-	if (!err && !port->state.problem[0])
-		err = inline_probe(context, &port->max_inline);
-	if (err)
+	if (port->state.excluded)
+		port_exclude(&port->state);
+	else if (!has_ud)
+		state_problem(&port->state,
+		              "it is neither InfiniBand nor RoCE, so lacks either UD or RC QPs");
+	else if (err)
 		state_problem(&port->state, "the adapter cannot be used: %s", strerror(-err));
+	else if (!port->state.problem[0])
+		adapter_check(context, trial, port);
 }
 
 static int device_scan(struct ibv_device *device, struct ucm_port **ports, size_t *count)
 {
 	struct ibv_context *context = ibv_open_device(device);
 	struct ibv_device_attr attr = { 0 };
+	struct ucm_trial trial = { 0 };
 	struct ucm_port *grown;
 	size_t added;
 	int err = context ? ibv_query_device(context, &attr) : errno;
@@ -251,7 +328,7 @@ static int device_scan(struct ibv_device *device, struct ucm_port **ports, size_
 		*port = (struct ucm_port){ .number = (uint8_t)(i + 1), .attr = attr };
 		(void)snprintf(port->device, sizeof(port->device), "%s",
 		               ibv_get_device_name(device));
-		port_describe(device, context, err, port);
+		port_describe(device, context, err, &trial, port);
 	}
 	if (context)
 		ibv_close_device(context);
@@ -260,7 +337,11 @@ static int device_scan(struct ibv_device *device, struct ucm_port **ports, size_
 
 static int port_compare(const void *a, const void *b)
 {
-	return strverscmp(((const struct ucm_port *)a)->name, ((const struct ucm_port *)b)->name);
+	const struct ucm_port *first = a, *second = b;
+	const int order =
+	        ucm_port_is_link_local(&first->state) - ucm_port_is_link_local(&second->state);
+
+	return order ? order : strverscmp(first->name, second->name);
 }
 
 int ucm_port_scan(struct ucm_port **ports, size_t *count)

@@ -19,9 +19,6 @@
 #define ACK_TIMEOUT_DEFAULT 19 /* 2.1 s, as the verbs provider gets on RoCE */
 #define ACK_TIMEOUT_MAX 31
 
-#define VENDOR_BROADCOM 0x14e4
-#define VENDOR_INTEL 0x8086
-
 static int modify(struct ibv_qp *qp, struct ibv_qp_attr *attr, int mask, const char *call)
 {
 	const int err = ibv_modify_qp(qp, attr, mask);
@@ -150,17 +147,9 @@ int ucm_qp_recover(struct ucm_dev *dev, struct ibv_qp *qp)
 	return err ? err : ucm_qp_init(dev, qp);
 }
 
-/*
- * Some versions of bnxt_re report success, but go on flushing whatever is posted to the QP.
- * irdma takes RESET to mean ERR, and refuses INIT after that.
- */
 int ucm_qp_reset(struct ucm_dev *dev, struct ibv_qp *qp)
 {
-	const uint32_t vendor = dev->port.attr.vendor_id;
-
-	if (vendor == VENDOR_BROADCOM || vendor == VENDOR_INTEL)
-		return -EOPNOTSUPP;
-	return ucm_qp_recover(dev, qp);
+	return dev->port.driver->no_reset ? -EOPNOTSUPP : ucm_qp_recover(dev, qp);
 }
 
 bool ucm_qp_can_migrate(const struct ucm_dev *dev)
