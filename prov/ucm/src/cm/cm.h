@@ -20,10 +20,11 @@
 #include <stddef.h>
 #include <stdint.h>
 
+#include "base/units.h"
+
 #define UCM_CM_DATA_MAX 68
 #define UCM_CM_DATAGRAM_MAX 216 /* longest that the engine sends */
 #define UCM_CM_QKEY 0x78654321U
-#define UCM_CM_NEVER UINT64_MAX
 #define UCM_CM_UNSET UINT32_MAX
 
 struct ucm_cm;
@@ -224,7 +225,7 @@ void ucm_cm_set_port(struct ucm_cm *cm, uint16_t lid, uint8_t mtu);
 void ucm_cm_receive(struct ucm_cm *cm, const struct ucm_cm_route *from, const void *datagram,
                     size_t len, uint64_t now);
 void ucm_cm_expire(struct ucm_cm *cm, uint64_t now);
-/* When ucm_cm_expire() next has work, or UCM_CM_NEVER. Constant time. */
+/* When ucm_cm_expire() next has work, or UCM_NEVER. Constant time. */
 uint64_t ucm_cm_next_timer(const struct ucm_cm *cm);
 
 /* Reserves *@port, or a free one if that is 0. A peer connect to a reserved port waits. */

@@ -11,7 +11,7 @@
 #include "cm/watch.h"
 
 /* A slot has 1024 generations, so at this pace an id cannot recur within four minutes. */
-#define LINGER_MIN (250 * UCM_MS)
+#define LINGER_MIN (250 * UCM_MSEC)
 #define UDAPL_LINGER (60 * UCM_SECOND)
 /* A peer's word cannot hold a QP for more than some 4 s. */
 #define PEER_ACK_DELAY_MAX 20
@@ -236,7 +236,7 @@ static uint64_t linger_time(const struct ucm_cm *cm, const struct ucm_conn *conn
 	uint64_t least = MAX(timewait(cm, conn), LINGER_MIN);
 
 	if (cm->config.wait_time != UCM_CM_UNSET)
-		return MAX(least, cm->config.wait_time * UCM_MS);
+		return MAX(least, cm->config.wait_time * UCM_MSEC);
 	if (conn->state == UCM_TIMEWAIT && !(conn->datagram && conn->active))
 		return least;
 	return MAX(least, conn->peer->kind == UCM_PEER_EXTENDED ? UCM_PACE_PATIENCE : UDAPL_LINGER);

@@ -3,14 +3,11 @@
 #ifndef UCM_CM_ENGINE_H
 #define UCM_CM_ENGINE_H
 
+#include "base/macros.h"
 #include "cm/counters.h"
 #include "cm/index.h"
 #include "cm/port.h"
 #include "cm/wire.h"
-#include "util/macros.h"
-
-#define UCM_MS UINT64_C(1000)
-#define UCM_SECOND (1000 * UCM_MS)
 
 #define UCM_CM_COUNT(cm, name) ((cm)->config.counters[UCM_CM_COUNT_##name]++)
 #define UCM_CM_COUNT_OP(cm, kind, op) \

@@ -12,9 +12,9 @@
 #include "cm/teardown.h"
 
 /* The least that an MRA asks for: while the application decides, a QP connects, or room frees. */
-#define DECISION_WAIT (500 * UCM_MS)
-#define QP_WAIT (50 * UCM_MS)
-#define BUSY_WAIT (8 * UCM_MS)
+#define DECISION_WAIT (500 * UCM_MSEC)
+#define QP_WAIT (50 * UCM_MSEC)
+#define BUSY_WAIT (8 * UCM_MSEC)
 
 static void keep_data(struct ucm_private_data *kept, const void *data, size_t len)
 {

@@ -6,7 +6,7 @@
 #ifndef UCM_CM_INDEX_H
 #define UCM_CM_INDEX_H
 
-#include "cm/random.h"
+#include "base/random.h"
 #include "cm/record.h"
 
 #define UCM_INDEX_SLOT_BITS 22

@@ -5,8 +5,8 @@
 #include <stdlib.h>
 #include <string.h>
 
-#define SLOW_TURNAROUND (30 * UCM_MS)
-#define STALL (100 * UCM_MS)
+#define SLOW_TURNAROUND (30 * UCM_MSEC)
+#define STALL (100 * UCM_MSEC)
 #define LEAST_TURNAROUND 100
 
 static const uint8_t any_gid[16];

@@ -3,10 +3,10 @@
 
 #include "cm/send.h"
 
-#define FIRST_CONTACT (30 * UCM_MS)
-#define SLACK (5 * UCM_MS) /* for the two schedulers */
+#define FIRST_CONTACT (30 * UCM_MSEC)
+#define SLACK (5 * UCM_MSEC) /* for the two schedulers */
 /* uDAPL forgets a rejected request at once, so a needless resend reaches its application. */
-#define UDAPL_FLOOR (200 * UCM_MS)
+#define UDAPL_FLOOR (200 * UCM_MSEC)
 #define TIMEOUT_MAX UCM_SECOND
 /* Leaves some twenty tries before the deadline, which 20% loss each way does not exhaust. */
 #define BACKOFF_MAX (2 * UCM_SECOND)
@@ -38,7 +38,7 @@ static struct ucm_schedule make_schedule(uint32_t time, uint32_t retry)
 	struct ucm_schedule schedule = { .longest = BACKOFF_MAX };
 
 	if (time != UCM_CM_UNSET) {
-		schedule.first = MAX(time, 1) * UCM_MS;
+		schedule.first = MAX(time, 1) * UCM_MSEC;
 		schedule.longest =
 		        MAX(schedule.first, retry == UCM_CM_UNSET ? BACKOFF_MAX : SET_BACKOFF_MAX);
 	}

@@ -8,7 +8,7 @@
 #include "cm/send.h"
 
 /* The later dialler's own REQ starts the handshake, so the earlier one need not ask often. */
-#define DIAL_WAIT (250 * UCM_MS)
+#define DIAL_WAIT (250 * UCM_MSEC)
 
 /* Both sides reach the same verdict. The ports decide within one process. */
 static bool yields(const struct ucm_cm *cm, const struct ucm_msg *req)

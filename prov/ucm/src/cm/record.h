@@ -5,9 +5,9 @@
 
 #include <sys/queue.h>
 
+#include "base/hash.h"
+#include "base/timer.h"
 #include "cm/cm.h"
-#include "cm/hash.h"
-#include "cm/timer.h"
 
 /* The open states come before DREQ_SENT; from there on the host has lost the id. */
 #define UCM_STATE_LIST(X) \

@@ -3,7 +3,7 @@
 
 static uint64_t share(const struct ucm_cm *cm, unsigned int divisor)
 {
-	return MAX(cm->config.keepalive * UCM_MS / divisor, UCM_MS);
+	return MAX(cm->config.keepalive * UCM_MSEC / divisor, UCM_MSEC);
 }
 
 static void arm_at(struct ucm_cm *cm, struct ucm_peer *peer, uint64_t due)
@@ -20,8 +20,8 @@ void ucm_watch_arm(struct ucm_cm *cm, struct ucm_peer *peer, uint64_t from, unsi
 /* A tenth of the keepalive time is left for the pings, and for polling the probes. */
 static uint64_t longest_silence(const struct ucm_cm *cm)
 {
-	const uint64_t keepalive = cm->config.keepalive * UCM_MS;
-	const uint64_t test = cm->config.probe_time * UCM_MS + keepalive / 10;
+	const uint64_t keepalive = cm->config.keepalive * UCM_MSEC;
+	const uint64_t test = cm->config.probe_time * UCM_MSEC + keepalive / 10;
 
 	return MAX(MIN(keepalive - MIN(test, keepalive), share(cm, 4)), share(cm, 16));
 }

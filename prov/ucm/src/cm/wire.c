@@ -6,7 +6,7 @@
 #include <linux/types.h>
 #include <string.h>
 
-#include "util/macros.h"
+#include "base/macros.h"
 
 #define MAGIC 0x75434d78U /* "uCMx" */
 #define EXTENSION_VERSION 1

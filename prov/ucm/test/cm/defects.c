@@ -47,7 +47,7 @@ Test(defects, lost_rej)
 {
 	reach(UCM_REJECTED, false);
 	for (int i = 0; i < 5; i++) {
-		pass(20 * SECOND);
+		pass(20 * UCM_SECOND);
 		hear(UCM_OP_REQ);
 		expect_log("REJ_USER");
 		cr_expect(rig.sent.data_len == 2 && !memcmp(rig.sent.data, "no", 2));
@@ -64,7 +64,7 @@ Test(defects, rtu_lost_then_dreq)
 	reach(UCM_TIMEWAIT, true);
 	hear(UCM_OP_REP);
 	expect_log("RTU DREQ");
-	pass(100 * SECOND);
+	pass(100 * UCM_SECOND);
 	rig_log();
 	hear(UCM_OP_REP);
 	expect_log("RTU DREQ");
@@ -76,7 +76,7 @@ Test(defects, data_before_rtu)
 
 	ucm_cm_data_seen(rig.cm, link->id, rig.now);
 	hear(UCM_OP_RTU);
-	pass(SECOND);
+	pass(UCM_SECOND);
 	expect_log("established");
 }
 
@@ -88,7 +88,7 @@ Test(defects, no_cancel)
 	cancel = far_msg(UCM_OP_REJ_CM);
 	cancel.dst.id = 0;
 	deliver(&cancel);
-	pass(100 * SECOND);
+	pass(100 * UCM_SECOND);
 	expect_log("cancelled released");
 
 	rig.far.incarnation = UDAPL;
@@ -104,10 +104,10 @@ Test(defects, weak_teardown)
 {
 	reach(UCM_DREQ_SENT, true);
 	cr_expect_eq(ucm_cm_closing(rig.cm), 1);
-	cr_expect_geq(await("released"), 30 * SECOND);
+	cr_expect_geq(await("released"), 30 * UCM_SECOND);
 	cr_expect_geq(logged("DREQ"), 15);
 	cr_expect_eq(ucm_cm_closing(rig.cm), 0);
-	pass(100 * SECOND);
+	pass(100 * UCM_SECOND);
 	rig_log();
 	hear(UCM_OP_DREQ);
 	expect_log("DREP");
@@ -163,7 +163,7 @@ Test(defects, restarted_udapl_peer)
 	hear(UCM_OP_REQ);
 	cr_expect_eq(await("probe"), 0);
 	ucm_cm_qp_failed(rig.cm, old->id, rig.now);
-	pass(800 * MS);
+	pass(800 * UCM_MSEC);
 	hear(UCM_OP_REQ);
 	expect_log("probe dead released request");
 }
@@ -174,7 +174,7 @@ Test(defects, id_reuse)
 	uint32_t slot = rig.host->status.slot;
 	struct ucm_msg late;
 
-	pass(SECOND);
+	pass(UCM_SECOND);
 	second = reach(UCM_ESTABLISHED, true);
 	cr_assert_eq(rig.host->status.slot, slot);
 	late = far_msg(UCM_OP_DREQ);
@@ -201,7 +201,7 @@ Test(defects, no_liveness_check)
 {
 	struct link *link = reach(UCM_ESTABLISHED, true);
 
-	cr_expect_leq(await("probe"), 8 * SECOND);
+	cr_expect_leq(await("probe"), 8 * UCM_SECOND);
 	ucm_cm_qp_failed(rig.cm, link->id, rig.now);
 	expect_log("PING PING PING probe DREQ dead");
 }
@@ -323,7 +323,7 @@ Test(defects, lid_only_handles)
 	dial_with(&to);
 	cr_expect_eq(rig.host->peers, 3);
 	host_exit(rig.host);
-	pass(100 * SECOND);
+	pass(100 * UCM_SECOND);
 	cr_expect_eq(rig.host->peers, 0);
 }
 
@@ -376,7 +376,7 @@ Test(defects, bursts)
 		dial();
 	cr_expect_eq(counted(sent_req), 64);
 	cr_expect_eq(counted(window_waits), 200 - 64);
-	for (; rig.now < START_TIME + 45 * MS; wakeups++)
+	for (; rig.now < START_TIME + 45 * UCM_MSEC; wakeups++)
 		tick();
 	cr_expect_gt(wakeups, 8, "jitter spreads the timeouts");
 	cr_expect_eq(counted(resent_req), 1, "one scout stands for a silent window");
@@ -390,13 +390,13 @@ Test(defects, give_up_test)
 {
 	struct link *link = dial();
 
-	cr_expect_eq(await("timed_out"), 30 * SECOND);
+	cr_expect_eq(await("timed_out"), 30 * UCM_SECOND);
 	cr_expect_eq(link->unanswered, counted(resent_req));
 	rig_log();
 	hear(UCM_OP_REP);
-	pass(100 * SECOND);
+	pass(100 * UCM_SECOND);
 	expect_log("REJ_CM");
-	cr_expect_eq(ucm_cm_next_timer(rig.cm), UCM_CM_NEVER);
+	cr_expect_eq(ucm_cm_next_timer(rig.cm), UCM_NEVER);
 }
 
 /* The engine has no lock; what remains to show is that a rejected record survives any message. */
@@ -421,7 +421,7 @@ Test(defects, use_after_the_event)
 	expect_log("REQ RTU established done released");
 	cr_expect_eq(link->remote_qpn, rig.far.data_qpn);
 	for (int i = 0; i < 3; i++) {
-		pass(20 * SECOND);
+		pass(20 * UCM_SECOND);
 		hear(UCM_OP_REP);
 	}
 	expect_log("RTU RTU RTU");

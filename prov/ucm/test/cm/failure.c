@@ -48,7 +48,7 @@ Test(failure, every_allocation_may_fail)
 		heap.fail_in = ++nth;
 		connect_and_close();
 		host_exit(rig.host);
-		pass(100 * SECOND);
+		pass(100 * UCM_SECOND);
 		SLIST_FOREACH(link, &rig.host->links, entry)
 			cr_assert(link->released_at);
 		cr_assert(!rig.host->peers && !rig.cm->records);
@@ -68,7 +68,7 @@ Test(failure, no_way_out_needs_memory)
 		ucm_cm_qp_failed(rig.cm, failed->id, rig.now);
 		cr_expect_eq(rig.sent.op, state >= UCM_REP_SENT ? UCM_OP_DREQ : UCM_OP_REJ_CM);
 		hear(UCM_OP_REJ_CM);
-		pass(100 * SECOND);
+		pass(100 * UCM_SECOND);
 		cr_expect(failed->closed && failed->cause == UCM_CM_QP_FAILED && left->closed);
 		cr_expect(closed->released_at && failed->released_at && left->released_at);
 		cr_expect_eq(heap.fail_in, 1);

@@ -118,7 +118,7 @@ Test(path, the_proposer_loads_it_last)
 	hear_round(UCM_OP_APR, 0, UCM_REASON_NONE);
 	expect_log("LAP");
 	hear_round(UCM_OP_APR, 1, UCM_REASON_NONE);
-	pass(SECOND);
+	pass(UCM_SECOND);
 	link_path_ready(link, -EIO);
 	expect_log("load path");
 	cr_expect(link->path.lid == 3 && link->path.gid[0] == 1 && link->path_result == -EIO);
@@ -153,7 +153,7 @@ Test(path, refusals_leave_the_connection_up)
 	struct link *link = reach(UCM_ESTABLISHED, true);
 
 	link_propose(link, &path);
-	cr_expect_eq(await("path"), 30 * SECOND);
+	cr_expect_eq(await("path"), 30 * UCM_SECOND);
 	cr_expect_eq(link->path_result, -ETIMEDOUT);
 	for (size_t i = 0; i < ARRAY_SIZE(outcomes); i++) {
 		link_propose(link, &path);

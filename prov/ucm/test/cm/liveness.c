@@ -26,7 +26,7 @@ Test(liveness, an_idle_peer_costs_one_ping_whatever_it_holds)
 
 	for (int i = 0; i < 10000; i++)
 		reach(UCM_ESTABLISHED, true);
-	for (; rig.now < START_TIME + 100 * SECOND; wakeups++) {
+	for (; rig.now < START_TIME + 100 * UCM_SECOND; wakeups++) {
 		struct ucm_msg answer;
 
 		tick();
@@ -44,7 +44,7 @@ Test(liveness, a_peer_that_pings_is_not_pinged)
 	ping = far_msg(UCM_OP_PING);
 	ping.token = rig.far.id - rig.near.id;
 	for (int i = 0; i < 10; i++) {
-		pass(3 * SECOND);
+		pass(3 * UCM_SECOND);
 		deliver(&ping);
 		expect_log("PONG");
 		cr_expect(rig.sent.flags == UCM_FLAG_HOLDS && rig.sent.dst.id == ping.src.id);
@@ -64,8 +64,8 @@ Test(liveness, one_unconfirmed_probe_has_all_the_rest_probed)
 	cr_expect(links[0]->probes == 2 && !links[1]->probes && !links[2]->probes);
 	tick();
 	cr_expect(links[0]->probes == 3 && links[1]->probes == 1 && links[2]->probes == 1);
-	cr_expect_leq(rig.now - pinged_at, 800 * MS);
-	cr_expect_eq(tick(), 20 * SECOND / 64);
+	cr_expect_leq(rig.now - pinged_at, 800 * UCM_MSEC);
+	cr_expect_eq(tick(), 20 * UCM_SECOND / 64);
 }
 
 Test(liveness, one_failed_probe_has_all_the_rest_probed)
@@ -79,7 +79,7 @@ Test(liveness, one_failed_probe_has_all_the_rest_probed)
 	rig_log();
 	cr_expect_eq(tick(), 0);
 	expect_log("probe probe");
-	cr_expect_leq(rig.now + 5 * SECOND, START_TIME + 20 * SECOND);
+	cr_expect_leq(rig.now + 5 * UCM_SECOND, START_TIME + 20 * UCM_SECOND);
 	ucm_cm_qp_failed(rig.cm, links[1]->id, rig.now);
 	ucm_cm_probe_ok(rig.cm, links[2]->id, rig.now);
 	cr_expect(links[1]->cause == UCM_CM_PEER_DEAD && !links[2]->closed);
@@ -98,7 +98,8 @@ Test(liveness, a_long_probe_time_shortens_the_silence)
 		rig_restart();
 		reach(UCM_ESTABLISHED, true);
 		silence = await("PING");
-		cr_expect(silence <= cases[i][1] * MS && silence >= cases[i][1] * MS * 4 / 5);
+		cr_expect(silence <= cases[i][1] * UCM_MSEC &&
+		          silence >= cases[i][1] * UCM_MSEC * 4 / 5);
 	}
 }
 
@@ -109,11 +110,11 @@ Test(liveness, a_late_pong_ends_the_probes)
 
 	establish(links, 3);
 	await("probe");
-	pass(2 * SECOND);
+	pass(2 * UCM_SECOND);
 	answer = pong();
 	deliver(&answer);
 	rig_log();
-	pass(3 * SECOND);
+	pass(3 * UCM_SECOND);
 	expect_log("");
 }
 
@@ -130,7 +131,7 @@ Test(liveness, the_result_of_an_earlier_probe_is_no_sign_of_life)
 	tick();
 	expect_log("probe");
 	ucm_cm_probe_ok(rig.cm, link->id, rig.now);
-	pass(3 * SECOND);
+	pass(3 * UCM_SECOND);
 	expect_log("");
 }
 
@@ -142,9 +143,9 @@ Test(liveness, a_connection_that_passed_is_probed_again_while_another_is_pending
 	while (!links[1]->probes)
 		tick();
 	ucm_cm_probe_ok(rig.cm, links[1]->id, rig.now);
-	pass(3 * SECOND);
+	pass(3 * UCM_SECOND);
 	cr_expect_eq(links[1]->probes, 1);
-	pass(2 * SECOND);
+	pass(2 * UCM_SECOND);
 	cr_expect_gt(links[1]->probes, 1);
 }
 
@@ -152,7 +153,7 @@ Test(liveness, a_stopped_peer_stays_connected)
 {
 	struct link *link = reach(UCM_ESTABLISHED, true);
 
-	while (rig.now < START_TIME + 600 * SECOND) {
+	while (rig.now < START_TIME + 600 * UCM_SECOND) {
 		await("probe");
 		cr_assert(!ucm_cm_probe_ok(rig.cm, link->id, rig.now));
 		expect_log("PING PING PING probe");
@@ -164,11 +165,11 @@ Test(liveness, a_pending_probe_proves_nothing_and_stops_when_the_peer_speaks)
 {
 	struct link *link = reach(UCM_ESTABLISHED, false);
 
-	pass(120 * SECOND);
+	pass(120 * UCM_SECOND);
 	cr_expect(!link->closed);
 	hear(UCM_OP_RTU);
 	rig_log();
-	pass(3 * SECOND);
+	pass(3 * UCM_SECOND);
 	expect_log("");
 }
 
@@ -179,7 +180,7 @@ Test(liveness, closing_the_probed_connection_has_all_the_rest_probed)
 	establish(links, 3);
 	await("probe");
 	link_close(links[0]);
-	pass(400 * MS);
+	pass(400 * UCM_MSEC);
 	cr_expect(links[1]->probes && links[2]->probes);
 }
 
@@ -190,7 +191,7 @@ Test(liveness, udapl_is_probed_in_turns_and_never_pinged)
 	rig.far.incarnation = UDAPL;
 	establish(links, 3);
 	for (int i = 0; i < 3; i++) {
-		cr_expect_leq(await("probe"), 5 * SECOND);
+		cr_expect_leq(await("probe"), 5 * UCM_SECOND);
 		expect_log("probe");
 		cr_expect_eq(links[i]->probes, 1);
 		ucm_cm_probe_ok(rig.cm, links[i]->id, rig.now);
@@ -231,7 +232,7 @@ Test(liveness, a_long_wait_does_not_hide_a_lost_connection)
 	reach(UCM_REQ_RCVD, false);
 	for (int i = 0; i < 6; i++) {
 		hear(UCM_OP_REQ);
-		pass(SECOND);
+		pass(UCM_SECOND);
 	}
 	cr_expect(logged("PING"));
 }
@@ -249,7 +250,7 @@ Test(liveness, a_predecessors_stragglers_end_nothing)
 	straggler.dst.id++;
 	deliver(&straggler);
 	deliver(&answer);
-	pass(3 * SECOND);
+	pass(3 * UCM_SECOND);
 	expect_log("PING");
 	cr_expect(!link->closed);
 }
@@ -277,5 +278,5 @@ Test(liveness, keepalive_0_sets_no_timer)
 	reach(UCM_ESTABLISHED, true);
 	rig.far.incarnation = UDAPL;
 	reach(UCM_ESTABLISHED, false);
-	cr_expect_eq(ucm_cm_next_timer(rig.cm), UCM_CM_NEVER);
+	cr_expect_eq(ucm_cm_next_timer(rig.cm), UCM_NEVER);
 }

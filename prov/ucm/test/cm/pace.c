@@ -20,7 +20,7 @@ static void learn_round_trip(uint64_t time)
 static void expect_between(uint64_t time, uint64_t least, uint64_t most)
 {
 	cr_expect(time >= least && time <= most, "%.1f ms is not from %.1f to %.1f",
-	          (double)time / MS, (double)least / MS, (double)most / MS);
+	          (double)time / UCM_MSEC, (double)least / UCM_MSEC, (double)most / UCM_MSEC);
 }
 
 Test(pace, resends_follow_the_round_trip)
@@ -29,19 +29,19 @@ Test(pace, resends_follow_the_round_trip)
 	rig_restart();
 	link_close(reach(UCM_REQ_SENT, true));
 	reach(UCM_REQ_SENT, true);
-	expect_between(await("REQ"), 30 * MS, 47 * MS);
+	expect_between(await("REQ"), 30 * UCM_MSEC, 47 * UCM_MSEC);
 	link_close(rig.link);
 
 	learn_round_trip(100);
 	reach(UCM_REQ_SENT, true);
-	expect_between(await("REQ"), 5 * MS, 9 * MS);
+	expect_between(await("REQ"), 5 * UCM_MSEC, 9 * UCM_MSEC);
 	rig_log();
-	expect_between(await("REQ"), 10 * MS, 17 * MS);
+	expect_between(await("REQ"), 10 * UCM_MSEC, 17 * UCM_MSEC);
 	link_close(rig.link);
 
-	learn_round_trip(100 * MS);
+	learn_round_trip(100 * UCM_MSEC);
 	reach(UCM_REQ_SENT, true);
-	expect_between(await("REQ"), 140 * MS, 250 * MS);
+	expect_between(await("REQ"), 140 * UCM_MSEC, 250 * UCM_MSEC);
 }
 
 Test(pace, udapl_is_given_longer)
@@ -49,7 +49,7 @@ Test(pace, udapl_is_given_longer)
 	rig.far.incarnation = UDAPL;
 	learn_round_trip(100);
 	reach(UCM_REQ_SENT, true);
-	expect_between(await("REQ"), 200 * MS, 302 * MS);
+	expect_between(await("REQ"), 200 * UCM_MSEC, 302 * UCM_MSEC);
 }
 
 Test(pace, udapl_settings_fix_the_schedule)
@@ -60,14 +60,15 @@ Test(pace, udapl_settings_fix_the_schedule)
 	rig.config.drep_time = 200;
 	rig_restart();
 	dial();
-	cr_expect_eq(await("timed_out"), 350 * MS);
+	cr_expect_eq(await("timed_out"), 350 * UCM_MSEC);
 	expect_log("REQ REQ REQ REJ_CM timed_out released");
 	reach(UCM_REP_SENT, false);
-	cr_expect_eq(await("timed_out"), 700 * MS);
+	cr_expect_eq(await("timed_out"), 700 * UCM_MSEC);
 	expect_log("REP REP REJ_CM timed_out");
 	await("released");
 	reach(UCM_DREQ_SENT, true);
-	expect_between(await("released"), 1400 * MS + 400 * MS, 1400 * MS + 470 * MS);
+	expect_between(await("released"), 1400 * UCM_MSEC + 400 * UCM_MSEC,
+	               1400 * UCM_MSEC + 470 * UCM_MSEC);
 	expect_log("DREQ DREQ released");
 }
 
@@ -93,13 +94,13 @@ Test(pace, mra_outlasts_the_deadline_and_rtns_never_wraps)
 	struct link *link = reach(UCM_MRA_RCVD, true);
 
 	for (int i = 0; i < 300; i++) {
-		cr_assert_leq(await("REQ"), 13 * SECOND);
+		cr_assert_leq(await("REQ"), 13 * UCM_SECOND);
 		cr_assert_eq(rig.sent.rtns, MIN(i + 1, 255));
 		hear(UCM_OP_MRA);
 		rig_log();
 	}
 	cr_expect_eq(link->unanswered, 0);
-	expect_between(await("timed_out"), 30 * SECOND, 43 * SECOND);
+	expect_between(await("timed_out"), 30 * UCM_SECOND, 43 * UCM_SECOND);
 }
 
 Test(pace, a_requester_that_has_asked_255_times_is_still_answered)
@@ -116,14 +117,14 @@ Test(pace, a_slow_listener_says_so_at_once)
 {
 	struct link *link = get_request();
 
-	pass(4 * SECOND);
+	pass(4 * UCM_SECOND);
 	get_request();
 	expect_log("request request MRA");
 	link_reject(link, NULL, 0);
 	link_reject(rig.link, NULL, 0);
 	get_request();
 	cr_expect_eq(rig.sent.op, UCM_OP_MRA);
-	expect_between(ucm_wire_time(rig.sent.wait), SECOND, 3 * SECOND);
+	expect_between(ucm_wire_time(rig.sent.wait), UCM_SECOND, 3 * UCM_SECOND);
 }
 
 Test(pace, an_mra_frees_the_window)
@@ -145,7 +146,7 @@ Test(pace, a_peer_that_cannot_say_wait_does_not_keep_the_window)
 {
 	for (int i = 0; i < 100; i++)
 		dial();
-	pass(SECOND);
+	pass(UCM_SECOND);
 	cr_expect_eq(counted(sent_req) - counted(resent_req), 100);
 }
 
@@ -162,7 +163,7 @@ Test(pace, a_queue_does_not_time_out_while_it_moves)
 		reps[i] = far_msg(UCM_OP_REP);
 	}
 	for (size_t i = 0; i < ARRAY_SIZE(reps); i++) {
-		pass(20 * SECOND);
+		pass(20 * UCM_SECOND);
 		deliver(&reps[i]);
 	}
 	cr_expect(logged("qp") == ARRAY_SIZE(reps) && !counted(timeouts));
@@ -175,7 +176,7 @@ Test(pace, a_queue_behind_a_silent_peer_shares_one_deadline)
 	reach(UCM_ESTABLISHED, true);
 	for (int i = 0; i < 1000; i++)
 		dial();
-	pass(30 * SECOND);
+	pass(30 * UCM_SECOND);
 	cr_expect_eq(counted(timeouts), 1000);
 	cr_expect_eq(counted(sent_rej_cm), 64);
 }
@@ -197,7 +198,7 @@ Test(pace, our_own_pause_is_not_the_peers_silence)
 {
 	struct link *link = reach(UCM_REQ_SENT, true);
 
-	rig.now += 300 * SECOND;
+	rig.now += 300 * UCM_SECOND;
 	ucm_cm_expire(rig.cm, rig.now);
 	expect_log("REQ");
 	cr_expect(!link->closed);
@@ -209,7 +210,7 @@ Test(pace, a_short_pause_costs_none_of_the_sends_that_were_set)
 	rig.config.rep_time = 50;
 	rig_restart();
 	dial();
-	rig.now += 400 * MS;
+	rig.now += 400 * UCM_MSEC;
 	await("timed_out");
 	expect_log("REQ REQ REQ REJ_CM timed_out released");
 }
@@ -217,11 +218,11 @@ Test(pace, a_short_pause_costs_none_of_the_sends_that_were_set)
 Test(pace, a_clock_that_steps_back_does_no_harm)
 {
 	dial();
-	rig.now -= SECOND;
+	rig.now -= UCM_SECOND;
 	hear(UCM_OP_REP);
-	rig.now += SECOND;
+	rig.now += UCM_SECOND;
 	reach(UCM_REQ_SENT, true);
-	expect_between(await("REQ"), 5 * MS, 9 * MS);
+	expect_between(await("REQ"), 5 * UCM_MSEC, 9 * UCM_MSEC);
 }
 
 Test(pace, timewait_follows_lifetime_and_the_larger_ack_delay)
@@ -238,7 +239,7 @@ Test(pace, timewait_follows_lifetime_and_the_larger_ack_delay)
 		link_qp_ready(link, 0);
 		hear(UCM_OP_DREQ);
 		rig_log();
-		expect_between(await("released"), least, least + 66 * MS);
+		expect_between(await("released"), least, least + 66 * UCM_MSEC);
 	}
 }
 
@@ -249,10 +250,10 @@ Test(pace, wait_time_keeps_the_record_but_not_the_qp)
 	rig.config.wait_time = 10000;
 	rig_restart();
 	link = reach(UCM_TIMEWAIT, true);
-	cr_expect_lt(await("released"), 500 * MS);
-	pass(9 * SECOND);
+	cr_expect_lt(await("released"), 500 * UCM_MSEC);
+	pass(9 * UCM_SECOND);
 	cr_expect_str_eq(state_of(link), "TIMEWAIT");
-	pass(SECOND);
+	pass(UCM_SECOND);
 	cr_expect_str_eq(state_of(link), "FREE");
 }
 
@@ -262,7 +263,7 @@ Test(pace, timewait_wakes_once_for_many)
 
 	for (int i = 0; i < 1000; i++, rig.now += 100)
 		reach(UCM_TIMEWAIT, true);
-	for (; ucm_cm_next_timer(rig.cm) != UCM_CM_NEVER; wakeups++)
+	for (; ucm_cm_next_timer(rig.cm) != UCM_NEVER; wakeups++)
 		tick();
 	cr_expect_leq(wakeups, 5);
 }
@@ -317,6 +318,6 @@ Test(pace, strangers_hold_a_bounded_number_of_handles)
 	for (int i = 0; i < 2 * UCM_PEER_IDLE_MAX; i++, ping.src.cm_qpn++)
 		deliver(&ping);
 	cr_expect_eq(rig.host->peers, UCM_PEER_IDLE_MAX);
-	pass(3 * SECOND);
+	pass(3 * UCM_SECOND);
 	cr_expect_eq(rig.host->peers, 0);
 }

@@ -166,7 +166,7 @@ uint64_t tick(void)
 {
 	uint64_t before = rig.now;
 
-	check(ucm_cm_next_timer(rig.cm) != UCM_CM_NEVER, "a timer is set");
+	check(ucm_cm_next_timer(rig.cm) != UCM_NEVER, "a timer is set");
 	rig.now = MAX(rig.now, ucm_cm_next_timer(rig.cm));
 	ucm_cm_expire(rig.cm, rig.now);
 	return rig.now - before;
@@ -186,7 +186,7 @@ uint64_t await(const char *word)
 	uint64_t before = rig.now;
 
 	while (!logged(word)) {
-		check(rig.now - before < 600 * SECOND, "what is awaited happens");
+		check(rig.now - before < 600 * UCM_SECOND, "what is awaited happens");
 		tick();
 	}
 	return rig.now - before;

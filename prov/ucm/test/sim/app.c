@@ -98,7 +98,7 @@ static void probe_try(struct task *task)
 	} else if (probe_would_pass(end)) {
 		end->probe = PROBE_PASSED;
 	} else {
-		clock_at(&world->clock, task, world->clock.now + time * MS / PROBE_TRIES);
+		clock_at(&world->clock, task, world->clock.now + time * UCM_MSEC / PROBE_TRIES);
 		return;
 	}
 	/* An application that reads its CQ finds the completion before the next probe action. */

@@ -3,12 +3,12 @@
 
 #include <string.h>
 
+#include "base/macros.h"
 #include "heap.h"
-#include "util/macros.h"
 
 void clock_at(struct clock *clock, struct task *task, uint64_t time)
 {
-	if (time == UCM_CM_NEVER)
+	if (time == UCM_NEVER)
 		ucm_timer_cancel(&clock->tasks, &task->timer);
 	else
 		ucm_timer_arm(&clock->tasks, &task->timer, MAX(time, clock->now));

@@ -3,7 +3,7 @@
 #ifndef UCM_TEST_CLOCK_H
 #define UCM_TEST_CLOCK_H
 
-#include "cm/timer.h"
+#include "base/timer.h"
 #include "host.h"
 
 struct task {
@@ -26,7 +26,7 @@ struct clock {
 	struct ucm_timers tasks;
 };
 
-/* Moves @task if it is already waiting. UCM_CM_NEVER cancels it. */
+/* Moves @task if it is already waiting. UCM_NEVER cancels it. */
 void clock_at(struct clock *clock, struct task *task, uint64_t time);
 /* Runs the next task that is due by @limit. If there is none, returns false. */
 bool clock_step(struct clock *clock, uint64_t limit);

@@ -1,11 +1,11 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 #include "cluster.h"
 
+#include "base/macros.h"
+#include "base/random.h"
 #include "check.h"
 #include "clock.h"
-#include "cm/random.h"
 #include "heap.h"
-#include "util/macros.h"
 
 #define PORT 7
 #define BACKLOG 1024
@@ -271,7 +271,7 @@ struct cluster_result cluster_run(const struct cluster_plan *plan)
 	cluster.begun = test_alloc((cluster.result.wanted + 1) * sizeof(uint64_t));
 	cluster.took = test_alloc((cluster.result.wanted + 1) * sizeof(uint64_t));
 
-	while (clock_step(&cluster.clock, START_TIME + 3600 * SECOND)) {
+	while (clock_step(&cluster.clock, START_TIME + 3600 * UCM_SECOND)) {
 		if (!cluster.result.time && cluster.outcomes >= cluster.result.wanted)
 			cluster.result.time = cluster.clock.now - START_TIME;
 	}

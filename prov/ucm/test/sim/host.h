@@ -8,10 +8,8 @@
 #include "cm/cm.h"
 #include "cm/counters.h"
 
-#define MS UINT64_C(1000)
-#define SECOND (1000 * MS)
 /* An arbitrary start, so that no time is 0. */
-#define START_TIME (1000 * SECOND)
+#define START_TIME (1000 * UCM_SECOND)
 #define HOST_COUNT(host, name) ((host)->counters[UCM_CM_COUNT_##name])
 
 enum host_event {

@@ -18,7 +18,7 @@ bool net_joins(const struct node *a, const struct node *b)
 
 void net_rearm(struct node *node)
 {
-	uint64_t next = node->host ? ucm_cm_next_timer(node->host->cm) : UCM_CM_NEVER;
+	uint64_t next = node->host ? ucm_cm_next_timer(node->host->cm) : UCM_NEVER;
 
 	clock_at(&node->world->clock, &node->timer, MAX(next, node->paused_until));
 }

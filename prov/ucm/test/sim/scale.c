@@ -4,9 +4,9 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "base/macros.h"
 #include "cluster.h"
 #include "host.h"
-#include "util/macros.h"
 
 #define ADAPTER .datagram_cost = 2, .qp_cost = 400
 #define EMULATED .datagram_cost = 100, .qp_cost = 1000, .accept_spread = 9000, .hiccup = 50000
@@ -26,18 +26,18 @@ static const struct scenario scenarios[] = {
 	{ "1,000 at once, slow host", { PAIR(1000), EMULATED }, .datagrams_max = 3.1 },
 	{ "10,000 at once, slow host", { PAIR(10000), EMULATED }, .datagrams_max = 3.1 },
 	{ "10,000 at once, backlog 16", { PAIR(10000), ADAPTER, .accept_spread = 400, .backlog = 16 },
-	  .p99_max = 7 * SECOND },
+	  .p99_max = 7 * UCM_SECOND },
 	{ "1,000 held undecided", { PAIR(1000), ADAPTER, .hold = 1000 },
-	  .datagrams_max = 4.5, .p99_max = SECOND },
+	  .datagrams_max = 4.5, .p99_max = UCM_SECOND },
 	{ "one at a time, 5% loss", { PAIR(2000), EMULATED, .one_at_a_time = true, .loss = 5 },
-	  .datagrams_max = 4, .p99_max = 250 * MS },
+	  .datagrams_max = 4, .p99_max = 250 * UCM_MSEC },
 	{ "1,000 at once, 20% loss", { PAIR(1000), EMULATED, .loss = 20 }, .datagrams_max = 5 },
 	{ "128 all-to-all, 1% loss", { .hosts = 128, .all_to_all = true, ADAPTER, .loss = 1 },
 	  .datagrams_max = 4 },
 	{ "2,048 all-to-all, 1% loss", { .hosts = 2048, .all_to_all = true, ADAPTER, .loss = 1 },
 	  .datagrams_max = 4, .large = true },
 	{ "100,000 clients, 1% loss", { .hosts = 100001, .connects = 1, ADAPTER, .loss = 1 },
-	  .p99_max = 48 * SECOND, .large = true },
+	  .p99_max = 48 * UCM_SECOND, .large = true },
 };
 /* clang-format on */
 
@@ -53,7 +53,8 @@ static bool run(const struct scenario *scenario)
 	printf("%-27s %9" PRIu64 " %6" PRIu64 " %9.2f %7.3f %8.3f %8.3f %8.3f%s\n", scenario->name,
 	       result.connected, result.wanted - result.connected, datagrams,
 	       (double)result.resends * each, (double)result.overruns * each,
-	       (double)result.time / SECOND, (double)result.p99 / SECOND, passed ? "" : "  FAILED");
+	       (double)result.time / UCM_SECOND, (double)result.p99 / UCM_SECOND,
+	       passed ? "" : "  FAILED");
 	fflush(stdout);
 	return passed;
 }

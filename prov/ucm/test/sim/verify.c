@@ -155,7 +155,7 @@ static void verify_detection(const struct end *end)
 	        MAX(MAX(remote->crashed_at, link->established_at), end_node(end)->paused_until);
 
 	if (link->established_at && !remote->host && link->cause == UCM_CM_PEER_DEAD)
-		check(link->ended_at <= from + WORLD_DELAY_MAX + end->world->keepalive * MS,
+		check(link->ended_at <= from + WORLD_DELAY_MAX + end->world->keepalive * UCM_MSEC,
 		      "a dead peer is noticed within the keepalive time");
 }
 
@@ -168,7 +168,7 @@ static void verify_outage(const struct end *end)
 
 	if (!end->link->established_at || end->link->datagram || !world->probe_time || injected)
 		return;
-	check(partner->link->ended_at || world->longest_outage >= world->keepalive * MS / 2,
+	check(partner->link->ended_at || world->longest_outage >= world->keepalive * UCM_MSEC / 2,
 	      "an outage shorter than half the keepalive time ends no connection");
 }
 
@@ -225,7 +225,7 @@ void verify_settled(const struct world *world)
 
 		if (end->link->ended_at)
 			check(end->link->released_at ||
-			              end->link->ended_at + 45 * SECOND > world->clock.now,
+			              end->link->ended_at + 45 * UCM_SECOND > world->clock.now,
 			      "an ended connection is released");
 		else
 			verify_open_end(end);

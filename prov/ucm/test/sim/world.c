@@ -9,8 +9,8 @@
 
 #define STEPS_MAX 100
 /* Two slow answers, a deadline, and several rounds of liveness. */
-#define SETTLE_TIME (240 * SECOND)
-#define DRAIN_TIME (300 * SECOND)
+#define SETTLE_TIME (240 * UCM_SECOND)
+#define DRAIN_TIME (300 * UCM_SECOND)
 #define TASKS_MAX 2000000
 
 static bool action_fails(struct host *host)

@@ -6,9 +6,9 @@
 #ifndef UCM_TEST_WORLD_H
 #define UCM_TEST_WORLD_H
 
+#include "base/macros.h"
+#include "base/random.h"
 #include "clock.h"
-#include "cm/random.h"
-#include "util/macros.h"
 
 #define WORLD_NODES 4
 #define WORLD_HOSTS 24
@@ -16,7 +16,7 @@
 #define WORLD_LISTENERS 4
 #define WORLD_PORT 7 /* listeners use this and the next */
 /* No packet outlives the lifetime that the engines are told of. */
-#define WORLD_DELAY_MAX (100 * MS)
+#define WORLD_DELAY_MAX (100 * UCM_MSEC)
 
 enum weather {
 	CALM,    /* loss, duplication, delay and reordering only: nothing may time out */

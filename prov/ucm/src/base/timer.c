@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
-#include "cm/timer.h"
+#include "base/timer.h"
 
 #include <stddef.h>
 

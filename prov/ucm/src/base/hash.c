@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
-#include "cm/hash.h"
+#include "base/hash.h"
 
 #include <stdlib.h>
 

@@ -3,8 +3,8 @@
  * An intrusive hash table of chains. Unlike uthash it takes 16 bytes of an entry rather than 56,
  * and adding cannot fail: without memory to grow, its chains get longer.
  */
-#ifndef UCM_CM_HASH_H
-#define UCM_CM_HASH_H
+#ifndef UCM_HASH_H
+#define UCM_HASH_H
 
 #include <stddef.h>
 #include <stdint.h>

@@ -1,10 +1,12 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /* Timers in a pairing heap. It is intrusive, so arming one cannot fail. Zeroed is idle or empty. */
-#ifndef UCM_CM_TIMER_H
-#define UCM_CM_TIMER_H
+#ifndef UCM_TIMER_H
+#define UCM_TIMER_H
 
 #include <stdbool.h>
 #include <stdint.h>
+
+#include "base/units.h"
 
 struct ucm_timer {
 	struct ucm_timer *child;
@@ -26,7 +28,7 @@ struct ucm_timer *ucm_timers_pop(struct ucm_timers *timers, uint64_t now);
 
 static inline uint64_t ucm_timers_next(const struct ucm_timers *timers)
 {
-	return timers->first ? timers->first->due : UINT64_MAX;
+	return timers->first ? timers->first->due : UCM_NEVER;
 }
 
 /* Rounds @time up to a multiple of @grain, a power of two, so that neighbours share a wake-up. */

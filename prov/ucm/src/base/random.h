@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /* Keyed mixing: not cryptography, but its output cannot be guessed without seeing some. */
-#ifndef UCM_CM_RANDOM_H
-#define UCM_CM_RANDOM_H
+#ifndef UCM_RANDOM_H
+#define UCM_RANDOM_H
 
 #include <stdint.h>
 
