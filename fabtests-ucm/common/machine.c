@@ -34,9 +34,11 @@ void machine_place(bool two)
 	static struct adapter client, server;
 
 	client = adapter_from(two ? "TEST_CLIENT" : "TEST");
-	server = adapter_from(two ? "TEST_SERVER" : "TEST");
-	client_adapter = &client;
-	server_adapter = &server;
+	client_adapter = server_adapter = &client;
+	if (two) {
+		server = adapter_from("TEST_SERVER");
+		server_adapter = &server;
+	}
 }
 
 /* A variable alone could be inherited on a real host, so the guest's directory must exist too. */
