@@ -10,8 +10,8 @@
 #include <errno.h>
 #include <string.h>
 
+#include "../sim/cm/host.h"
 #include "../sim/heap.h"
-#include "../sim/host.h"
 #include "cm/state.h"
 
 #define NEAR 0

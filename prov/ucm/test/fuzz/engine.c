@@ -1,6 +1,6 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /* The input makes the simulated world's choices: calls, times, faults and forged datagrams. */
-#include "../sim/world.h"
+#include "../sim/cm/world.h"
 #include "fuzz.h"
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)

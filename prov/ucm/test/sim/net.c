@@ -1,132 +1,85 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
-/* The network between the nodes, and their timers. */
-#include <inttypes.h>
+#include "net.h"
+
 #include <string.h>
 
+#include "base/macros.h"
 #include "check.h"
-#include "cm/wire.h"
 #include "heap.h"
-#include "world.h"
 
-#define OP_OFFSET 3
-#define EXTENSION_OFFSET 92
-
-bool net_joins(const struct node *a, const struct node *b)
+struct packet *packet_new(void *to, uint32_t from, const void *bytes, size_t len, size_t room)
 {
-	return a == b || MAX(a->cut_until, b->cut_until) <= a->world->clock.now;
+	struct packet *packet = test_alloc(sizeof(*packet) + room);
+
+	check(len <= room, "a datagram fits the MTU");
+	packet->to = to;
+	packet->from = from;
+	packet->len = (uint32_t)len;
+	memcpy(packet->bytes, bytes, len);
+	return packet;
 }
 
-void net_rearm(struct node *node)
+void net_cut(struct net_node *node, uint64_t until)
 {
-	uint64_t next = node->host ? ucm_cm_next_timer(node->host->cm) : UCM_NEVER;
+	struct net *net = node->net;
 
-	clock_at(&node->world->clock, &node->timer, MAX(next, node->paused_until));
+	node->cut_until = until;
+	if (net->outage_until < net->sim->clock.now)
+		net->outage_since = net->sim->clock.now;
+	net->outage_until = MAX(net->outage_until, until);
+	net->longest_outage = MAX(net->longest_outage, until - net->outage_since);
 }
 
-void net_expire(struct task *task)
+bool net_joins(const struct net_node *a, const struct net_node *b)
 {
-	struct node *node = ucm_container_of(task, struct node, timer);
-	uint64_t now = node->world->clock.now;
-
-	ucm_cm_expire(node->host->cm, now);
-	check(ucm_cm_next_timer(node->host->cm) > now, "expire leaves no timer due");
-	net_rearm(node);
-}
-
-static void show(const struct packet *packet, const char *what)
-{
-	const struct node *node = packet->node;
-	struct ucm_msg msg;
-
-	if (!node->world->verbose || ucm_wire_decode(packet->bytes, packet->len, &msg))
-		return;
-	printf("%11" PRIu64 " %u>%u %-8s op %u rtns %u reason %u, QP %u>%u, id %08x>%08x\n",
-	       node->world->clock.now - START_TIME, packet->from, node->number, what, msg.op,
-	       msg.rtns, msg.reason, msg.src.data_qpn, msg.dst.data_qpn, msg.src.id, msg.dst.id);
-}
-
-static void strip_extension(struct packet *packet)
-{
-	memset(packet->bytes + EXTENSION_OFFSET, 0, UCM_WIRE_HEADER - EXTENSION_OFFSET);
+	return a == b || MAX(a->cut_until, b->cut_until) <= a->net->sim->clock.now;
 }
 
 static void arrive(struct task *task)
 {
 	struct packet *packet = ucm_container_of(task, struct packet, task);
-	struct node *node = packet->node;
+	const struct net_node *node = packet->to;
+	struct clock *clock = &node->net->sim->clock;
 
-	if (node->host && node->paused_until > node->world->clock.now) {
-		clock_at(&node->world->clock, task, node->paused_until);
+	if (node->paused_until > clock->now) {
+		clock_at(clock, task, node->paused_until);
 		return;
 	}
-	if (node->host) {
-		if (node->udapl)
-			strip_extension(packet);
-		show(packet, "received");
-		packet_receive(packet, node->host);
-		net_rearm(node);
-	}
+	node->net->receive(packet);
 	test_free(packet);
 }
 
-/* Starting from a real message gets a forgery past the ids, which a fuzzer could not guess. */
-static void forge(struct world *world, struct packet *packet)
+static void post(const struct net_node *from, struct net_node *to, const void *bytes, size_t len)
 {
-	if (chance(world, 50))
-		packet->bytes[OP_OFFSET] = (uint8_t)choose(world, UCM_OP_END + 1);
-	for (uint32_t i = choose(world, 4); i; i--)
-		packet->bytes[choose(world, UCM_CM_DATAGRAM_MAX)] = (uint8_t)choose(world, 256);
-	if (chance(world, 20))
-		packet->len = choose(world, UCM_CM_DATAGRAM_MAX + 1);
-	if (chance(world, 10))
-		strip_extension(packet);
-	if (chance(world, 5))
-		packet->node = &world->nodes[choose(world, world->node_count)];
-}
+	const struct net *net = from->net;
+	struct sim *sim = net->sim;
+	struct packet *packet = packet_new(to, from->number, bytes, len, net->mtu);
+	uint64_t delay = 1 + choose(sim, net->delay);
 
-static void post(const struct node *from, struct node *to, const void *bytes, size_t len)
-{
-	struct world *world = from->world;
-	struct packet *packet = packet_new(to, from->number, bytes, len);
-	uint64_t delay = 1 + choose(world, world->delay);
-
-	if (from->udapl)
-		strip_extension(packet);
-	if (world->faults && chance(world, 3))
-		delay = 1 + choose(world, WORLD_DELAY_MAX);
-	if (world->faults && world->weather == HOSTILE && chance(world, 25)) {
-		forge(world, packet);
-		delay = choose_time(world, 24);
-	}
-	show(packet, "sent");
+	if (sim->faults && chance(sim, 3))
+		delay = 1 + choose(sim, NET_DELAY_MAX);
+	if (net->leaving)
+		net->leaving(packet, &delay);
 	packet->task.run = arrive;
-	clock_at(&world->clock, &packet->task, world->clock.now + delay);
+	clock_at(&sim->clock, &packet->task, sim->clock.now + delay);
 }
 
-/* A script could lose every copy of a message, which would not be calm. */
-static bool loses(struct world *world)
+static bool loses(const struct net *net)
 {
-	if (!world->faults)
+	if (!net->sim->faults)
 		return false;
-	if (world->weather == CALM)
-		return ucm_random_below(&world->random, 100) >= 100 - world->loss;
-	return chance(world, world->loss);
+	if (net->random_loss)
+		return ucm_random_below(&net->sim->random, 100) >= 100 - net->loss;
+	return chance(net->sim, net->loss);
 }
 
-void net_send(struct host *host, const struct ucm_cm_route *to, const void *bytes, size_t len)
+void net_send(const struct net_node *from, struct net_node *to, const void *bytes, size_t len)
 {
-	struct node *from = host->user;
-	struct world *world = from->world;
-	struct node *node;
+	const struct net *net = from->net;
 
-	check(host_number(to) < world->node_count, "datagrams go only to real sources");
-	node = &world->nodes[host_number(to)];
-	check(((const uint8_t *)bytes)[OP_OFFSET] < UCM_OP_MRA || node->was_extended ||
-	              world->weather == HOSTILE,
-	      "uDAPL is never sent an op that it does not know");
-	if (!net_joins(from, node) || loses(world))
+	if (!net_joins(from, to) || loses(net))
 		return;
-	post(from, node, bytes, len);
-	while (world->faults && chance(world, world->duplication))
-		post(from, node, bytes, len);
+	do
+		post(from, to, bytes, len);
+	while (net->sim->faults && chance(net->sim, net->duplication));
 }

@@ -4,7 +4,7 @@
 #include <inttypes.h>
 #include <string.h>
 
-#include "check.h"
+#include "../check.h"
 #include "world.h"
 
 #define QUICK_BITS 14 /* 16 ms */
@@ -24,8 +24,8 @@ static struct end *next_end(struct world *world)
 		.task.run = answer,
 		.retry.run = probe_try,
 		.world = world,
-		.depth = { (uint8_t)choose(world, 20), (uint8_t)choose(world, 20) },
-		.data_len = (uint8_t)choose(world, UCM_CM_DATA_MAX + 1),
+		.depth = { (uint8_t)choose(&world->sim, 20), (uint8_t)choose(&world->sim, 20) },
+		.data_len = (uint8_t)choose(&world->sim, UCM_CM_DATA_MAX + 1),
 	};
 	return end;
 }
@@ -48,7 +48,7 @@ static void decide(struct end *end)
 	uint8_t data[UCM_CM_DATA_MAX];
 	struct ucm_cm_offer offer = make_offer(end, data);
 
-	if (chance(end->world, 15)) {
+	if (chance(&end->world->sim, 15)) {
 		end->rejected = true;
 		check(!link_reject(end->link, data, end->data_len), "a request can be rejected");
 	} else if (link_accept(end->link, &offer)) {
@@ -65,13 +65,15 @@ static bool probe_would_pass(const struct end *end)
 
 	return partner && !partner->link->ended_at && partner->probe != PROBE_FAILED &&
 	       partner->link->remote_qpn == end_qpn(end) &&
-	       net_joins(end_node(end), end_node(partner));
+	       net_joins(&end_node(end)->net, &end_node(partner)->net);
 }
 
 static void load_path(struct end *end)
 {
 	static const int errors[] = { -EOPNOTSUPP, -EINVAL, -ENOMEM };
-	int err = chance(end->world, 20) ? errors[choose(end->world, ARRAY_SIZE(errors))] : 0;
+	int err = chance(&end->world->sim, 20)
+	                  ? errors[choose(&end->world->sim, ARRAY_SIZE(errors))]
+	                  : 0;
 
 	if (!err)
 		end->loaded |= 1U << end->link->path.local_lid % 32;
@@ -81,7 +83,7 @@ static void load_path(struct end *end)
 static void owe(struct end *end, uint64_t delay)
 {
 	if (!end->task.timer.link)
-		clock_at(&end->world->clock, &end->task, end->world->clock.now + delay);
+		clock_at(&end->world->sim.clock, &end->task, end->world->sim.clock.now + delay);
 }
 
 /* The adapter sends a probe until it is acknowledged, or the probe time is over. */
@@ -98,11 +100,12 @@ static void probe_try(struct task *task)
 	} else if (probe_would_pass(end)) {
 		end->probe = PROBE_PASSED;
 	} else {
-		clock_at(&world->clock, task, world->clock.now + time * UCM_MSEC / PROBE_TRIES);
+		clock_at(&world->sim.clock, task,
+		         world->sim.clock.now + time * UCM_MSEC / PROBE_TRIES);
 		return;
 	}
 	/* An application that reads its CQ finds the completion before the next probe action. */
-	if (chance(world, 30))
+	if (chance(&world->sim, 30))
 		owe(end, 1);
 }
 
@@ -116,15 +119,15 @@ static void probe_poll(struct end *end)
 	if (state == PROBE_NONE && end->polled) {
 		end->probe = PROBE_POSTED;
 		end->probe_tries = 0;
-		clock_at(&world->clock, &end->retry, world->clock.now + 1);
+		clock_at(&world->sim.clock, &end->retry, world->sim.clock.now + 1);
 	}
 	end->polled = false;
 	if (state == PROBE_PASSED) {
 		end->probe = PROBE_NONE;
-		ucm_cm_probe_ok(link->host->cm, link->id, world->clock.now);
+		ucm_cm_probe_ok(link->host->cm, link->id, world->sim.clock.now);
 	} else if (state == PROBE_FAILED) {
 		end->failed = true;
-		ucm_cm_qp_failed(link->host->cm, link->id, world->clock.now);
+		ucm_cm_qp_failed(link->host->cm, link->id, world->sim.clock.now);
 	}
 }
 
@@ -137,21 +140,21 @@ static void answer(struct task *task)
 
 	if (link->ended_at)
 		return;
-	if (node->paused_until > world->clock.now) {
-		clock_at(&world->clock, task, node->paused_until);
+	if (node->net.paused_until > world->sim.clock.now) {
+		clock_at(&world->sim.clock, task, node->net.paused_until);
 		return;
 	}
 	if (!link->decided) {
 		decide(end);
 	} else if (link->qp_asked && !link->qp_ready) {
-		end->failed = stormy(world) && chance(world, 5);
+		end->failed = stormy(world) && chance(&world->sim, 5);
 		check(!link_qp_ready(link, end->failed ? -ENOMEM : 0), "a QP can be reported");
 	} else {
 		probe_poll(end);
 	}
 	if (link->loading && !link->ended_at)
 		load_path(end);
-	net_rearm(node);
+	node_rearm(node);
 }
 
 static void owe_answer(struct end *end, enum host_event event)
@@ -163,13 +166,13 @@ static void owe_answer(struct end *end, enum host_event event)
 
 	if (event == HOST_PROBE) {
 		end->polled = true;
-		clock_at(&world->clock, &end->task, world->clock.now + 1);
+		clock_at(&world->sim.clock, &end->task, world->sim.clock.now + 1);
 	} else if (event == HOST_PATH_LOAD) {
-		owe(end, choose_time(world, 20));
+		owe(end, choose_time(&world->sim, 20));
 	} else if (event == HOST_REQUEST || event == HOST_QP_CONNECT) {
-		bool slow = world->faults && may_be_slow && chance(world, 15);
+		bool slow = world->sim.faults && may_be_slow && chance(&world->sim, 15);
 
-		owe(end, choose_time(world, slow ? SLOW_BITS : QUICK_BITS));
+		owe(end, choose_time(&world->sim, slow ? SLOW_BITS : QUICK_BITS));
 	}
 }
 
@@ -180,10 +183,10 @@ void app_event(struct link *link, enum host_event event)
 
 	if (event == HOST_REQUEST)
 		adopt(next_end(world), link);
-	if (world->verbose)
+	if (world->sim.verbose)
 		printf("%11" PRIu64 " %u   QP %u event %d cause %d\n",
-		       world->clock.now - START_TIME, node->number, end_qpn(link->user), event,
-		       link->cause);
+		       world->sim.clock.now - START_TIME, node->net.number, end_qpn(link->user),
+		       event, link->cause);
 	if (world->weather != HOSTILE)
 		verify_event(link->user, event);
 	owe_answer(link->user, event);
@@ -193,7 +196,7 @@ void app_listen(struct node *node, uint32_t slot)
 {
 	struct world *world = node->world;
 	struct ucm_cm_listener **listener = &node->listeners[slot];
-	struct ucm_cm_route remote = host_route(choose(world, world->node_count), 0);
+	struct ucm_cm_route remote = host_route(choose(&world->sim, world->node_count), 0);
 	struct ucm_cm_binding binding = { 0 };
 	uint16_t port = WORLD_PORT + (slot == 1);
 
@@ -202,16 +205,17 @@ void app_listen(struct node *node, uint32_t slot)
 		*listener = NULL;
 		return;
 	}
-	if (slot && chance(world, 50)) {
+	if (slot && chance(&world->sim, 50)) {
 		binding.prefix_len = 1;
-		binding.prefix[0] = (uint8_t)choose(world, 2);
+		binding.prefix[0] = (uint8_t)choose(&world->sim, 2);
 	}
-	if (slot && chance(world, 30))
+	if (slot && chance(&world->sim, 30))
 		memcpy(binding.remote_gid, remote.gid, sizeof(remote.gid));
-	if (slot && chance(world, 30))
+	if (slot && chance(&world->sim, 30))
 		binding.remote_lid = remote.lid;
 	if (!ucm_cm_bind(node->host->cm, &binding, listener, &port, listener))
-		ucm_cm_listen(*listener, chance(world, 30) ? 1 + choose(world, 3) : 100);
+		ucm_cm_listen(*listener,
+		              chance(&world->sim, 30) ? 1 + choose(&world->sim, 3) : 100);
 }
 
 static struct end *dial(const struct node *node, const struct ucm_cm_dial *to)
@@ -239,32 +243,32 @@ static void connect_some(struct node *node)
 {
 	struct world *world = node->world;
 	struct ucm_cm_dial to = {
-		.route = host_route(choose(world, world->node_count), node->number),
-		.port = WORLD_PORT + (chance(world, 20) ? choose(world, 3) : 0),
-		.datagram = chance(world, 15),
-		.alias = { .kind = (uint8_t)choose(world, 3) },
+		.route = host_route(choose(&world->sim, world->node_count), node->net.number),
+		.port = WORLD_PORT + (chance(&world->sim, 20) ? choose(&world->sim, 3) : 0),
+		.datagram = chance(&world->sim, 15),
+		.alias = { .kind = (uint8_t)choose(&world->sim, 3) },
 	};
 
 	if (to.alias.kind) {
-		to.alias.addr[15] = (uint8_t)choose(world, 256);
-		to.alias.port = (uint16_t)choose(world, 256);
+		to.alias.addr[15] = (uint8_t)choose(&world->sim, 256);
+		to.alias.port = (uint16_t)choose(&world->sim, 256);
 	}
-	for (uint32_t i = chance(world, 15) ? choose(world, 10) : 1; i; i--)
+	for (uint32_t i = chance(&world->sim, 15) ? choose(&world->sim, 10) : 1; i; i--)
 		dial(node, &to);
 }
 
 static bool can_run(const struct node *node)
 {
-	return node->host && node->paused_until <= node->world->clock.now;
+	return node->host && node->net.paused_until <= node->world->sim.clock.now;
 }
 
 /* The first half of a peer connect. The other side may dial at once, later or never. */
 static struct end *dial_first(struct node *node)
 {
 	struct world *world = node->world;
-	struct node *other = &world->nodes[choose(world, world->node_count)];
+	struct node *other = &world->nodes[choose(&world->sim, world->node_count)];
 	struct ucm_cm_dial to = {
-		.route = host_route(other->number, node->number),
+		.route = host_route(other->net.number, node->net.number),
 		.peer_connect = true,
 	};
 
@@ -279,7 +283,7 @@ static void dial_back(struct end *first)
 {
 	struct node *node = &first->world->nodes[host_number(&first->dial.route)];
 	struct ucm_cm_dial to = {
-		.route = host_route(first->link->host->number, node->number),
+		.route = host_route(first->link->host->number, node->net.number),
 		.port = first->dial.local_port,
 		.local_port = first->dial.port,
 		.peer_connect = true,
@@ -290,18 +294,18 @@ static void dial_back(struct end *first)
 	first->twin = dial(node, &to);
 	if (first->twin)
 		first->twin->twin = first;
-	net_rearm(node);
+	node_rearm(node);
 }
 
 static void propose(struct end *end)
 {
-	uint16_t lid = (uint16_t)choose(end->world, 32);
+	uint16_t lid = (uint16_t)choose(&end->world->sim, 32);
 	struct ucm_cm_path path = { .lid = lid ^ 1, .local_lid = lid };
 
 	if (!can_run(end_node(end)) || !end->link->host->cm)
 		return;
 	link_propose(end->link, &path);
-	net_rearm(end_node(end));
+	node_rearm(end_node(end));
 }
 
 /* One call on a link, whatever its state: it may be the wrong call, or the link may have ended. */
@@ -310,7 +314,7 @@ static void act_on(struct end *end)
 	struct world *world = end->world;
 	struct end *partner = verify_partner(end);
 	struct link *link = end->link;
-	uint32_t what = choose(world, 10);
+	uint32_t what = choose(&world->sim, 10);
 
 	if (end->dial.peer_connect && !end->twin && what) {
 		dial_back(end);
@@ -318,23 +322,23 @@ static void act_on(struct end *end)
 		link_close(link);
 	} else if (what < 7) {
 		propose(end);
-		if (partner && chance(world, 40))
+		if (partner && chance(&world->sim, 40))
 			propose(partner);
 	} else if (what == 7 && stormy(world)) {
 		end->failed = true;
-		ucm_cm_qp_failed(link->host->cm, link->id, world->clock.now);
+		ucm_cm_qp_failed(link->host->cm, link->id, world->sim.clock.now);
 	} else if (what == 8 && (link->decided || link->ended_at)) {
 		check(link_reject(link, NULL, 0), "only an undecided request can be rejected");
 	} else if (partner && partner->link->established_at && !link->datagram &&
 	           partner->link->remote_qpn == end_qpn(end)) {
-		ucm_cm_data_seen(link->host->cm, link->id, world->clock.now);
+		ucm_cm_data_seen(link->host->cm, link->id, world->sim.clock.now);
 	}
 }
 
 void app_act(struct node *node)
 {
 	struct world *world = node->world;
-	uint32_t what = choose(world, 20);
+	uint32_t what = choose(&world->sim, 20);
 	struct end *end;
 
 	if (!can_run(node))
@@ -343,18 +347,19 @@ void app_act(struct node *node)
 		connect_some(node);
 	} else if (what < 9) {
 		end = dial_first(node);
-		if (end && chance(world, 50))
+		if (end && chance(&world->sim, 50))
 			dial_back(end);
 	} else if (what < 10) {
-		app_listen(node, choose(world, WORLD_LISTENERS));
+		app_listen(node, choose(&world->sim, WORLD_LISTENERS));
 	} else {
 		/* The newest links are the ones in the middle of a handshake. */
-		uint32_t reach = chance(world, 60) ? MIN(world->end_count, 4) : world->end_count;
+		uint32_t reach =
+		        chance(&world->sim, 60) ? MIN(world->end_count, 4) : world->end_count;
 
-		end = &world->ends[world->end_count - 1 - choose(world, reach)];
+		end = &world->ends[world->end_count - 1 - choose(&world->sim, reach)];
 		node = end_node(end);
 		if (end->link->host->cm && can_run(node))
 			act_on(end);
 	}
-	net_rearm(node);
+	node_rearm(node);
 }

@@ -1,5 +1,6 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
-/* Runs the simulated world for a range of seeds. */
+#include "seeds.h"
+
 #include <errno.h>
 #include <getopt.h>
 #include <inttypes.h>
@@ -8,13 +9,11 @@
 #include <unistd.h>
 
 #include "check.h"
-#include "world.h"
-
-#define QUICK_SEEDS 2000
+#include "heap.h"
 
 static const char usage[] =
         "Usage: sim [--seed FIRST] [--count N] [--verbose] [--counters]\n"
-        "Runs seeds 1 to 2000, or the one given, or N of them. --verbose shows every datagram\n"
+        "Runs the quick set, or the seed given, or N seeds. --verbose shows every datagram\n"
         "and event; --counters shows what the engines counted, summed over the seeds.\n";
 
 static char replay[256];
@@ -43,7 +42,8 @@ static bool parse(const char *text, uint64_t *value)
 	return !errno && end != text && !*end && !strchr(text, '-');
 }
 
-static void run(const char *program, uint64_t first, uint64_t count, bool verbose, uint64_t *totals)
+static void run(const struct seeds *seeds, const char *program, uint64_t first, uint64_t count,
+                bool verbose, uint64_t *totals)
 {
 	struct sigaction action = { .sa_handler = on_crash, .sa_flags = SA_RESETHAND };
 
@@ -56,22 +56,20 @@ static void run(const char *program, uint64_t first, uint64_t count, bool verbos
 		         "replay with: %.180s --verbose --seed %" PRIu64 "\n", program, seed);
 		replay_len = strlen(replay);
 		alarm(120); /* an endless loop inside one call */
-		world_run(seed, NULL, 0, verbose, totals);
+		seeds->run(seed, verbose, totals);
 	}
 	printf("%" PRIu64 " seeds from %" PRIu64 " passed\n", count, first);
 }
 
-int main(int argc, char **argv)
+int seeds_main(const struct seeds *seeds, int argc, char **argv)
 {
-#define COUNTER_NAME(name, help) #name,
-	static const char *const names[] = { UCM_CM_COUNTER_LIST(COUNTER_NAME) };
 	static const struct option options[] = {
 		{ "seed", required_argument, NULL, 's' }, { "count", required_argument, NULL, 'n' },
 		{ "verbose", no_argument, NULL, 'v' },    { "counters", no_argument, NULL, 'c' },
 		{ "help", no_argument, NULL, 'h' },       { 0 },
 	};
-	uint64_t totals[UCM_CM_COUNTERS] = { 0 };
-	uint64_t first = 1, count = 0, default_count = QUICK_SEEDS;
+	uint64_t *totals;
+	uint64_t first = 1, count = 0, default_count = seeds->default_count;
 	bool verbose = false, counters = false, valid = true;
 	int option;
 
@@ -90,8 +88,10 @@ int main(int argc, char **argv)
 		fputs(usage, stderr);
 		return 2;
 	}
-	run(argv[0], first, count ? count : default_count, verbose, totals);
-	for (int i = 0; counters && i < UCM_CM_COUNTERS; i++)
-		printf("%-22s %" PRIu64 "\n", names[i], totals[i]);
+	totals = test_alloc(seeds->counters * sizeof(*totals));
+	run(seeds, argv[0], first, count ? count : default_count, verbose, totals);
+	for (size_t i = 0; counters && i < seeds->counters; i++)
+		printf("%-22s %" PRIu64 "\n", seeds->counter_names[i], totals[i]);
+	test_free(totals);
 	return 0;
 }

@@ -4,8 +4,8 @@
 #include <errno.h>
 #include <string.h>
 
-#include "check.h"
-#include "heap.h"
+#include "../check.h"
+#include "../heap.h"
 
 #define FIRST_QPN 0x100
 
@@ -325,6 +325,18 @@ void host_exit(struct host *host)
 			link->ended_at = now(link);
 	}
 	ucm_cm_close_all(host->cm, *host->clock);
+}
+
+void host_receive(struct host *host, const struct packet *packet)
+{
+	struct ucm_cm_route from = host_route(packet->from, host->number);
+
+	/* A completion names its source in one way only. */
+	if (host->config.lid_routed)
+		memset(from.gid, 0, sizeof(from.gid));
+	else
+		from.lid = 0;
+	ucm_cm_receive(host->cm, &from, packet->bytes, packet->len, *host->clock);
 }
 
 int host_connect(struct host *host, const struct ucm_cm_dial *dial,

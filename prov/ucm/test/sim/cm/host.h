@@ -5,11 +5,10 @@
 
 #include <sys/queue.h>
 
+#include "../net.h"
 #include "cm/cm.h"
 #include "cm/counters.h"
 
-/* An arbitrary start, so that no time is 0. */
-#define START_TIME (1000 * UCM_SECOND)
 #define HOST_COUNT(host, name) ((host)->counters[UCM_CM_COUNT_##name])
 
 enum host_event {
@@ -92,6 +91,7 @@ struct host *host_start(const struct ucm_cm_config *config, const struct host_ho
 void host_stop(struct host *host);
 void host_free(struct host *host);
 void host_exit(struct host *host);
+void host_receive(struct host *host, const struct packet *packet);
 
 /* These wrap the engine's calls, and return what they return. */
 int host_connect(struct host *host, const struct ucm_cm_dial *dial,

@@ -1,11 +1,11 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 #include "cluster.h"
 
+#include "../check.h"
+#include "../heap.h"
 #include "base/macros.h"
 #include "base/random.h"
-#include "check.h"
-#include "clock.h"
-#include "heap.h"
+#include "host.h"
 
 #define PORT 7
 #define BACKLOG 1024
@@ -56,7 +56,7 @@ static void wake(struct cluster *cluster, struct thread *thread, uint64_t time)
 static void arrive(struct task *task)
 {
 	struct packet *packet = ucm_container_of(task, struct packet, task);
-	struct machine *machine = packet->node;
+	struct machine *machine = packet->to;
 
 	if (machine->received_count == machine->host->config.recv_depth) {
 		machine->cluster->result.overruns++;
@@ -77,7 +77,7 @@ static void on_send(struct host *host, const struct ucm_cm_route *to, const void
 	cluster->running->busy_until += cluster->plan->datagram_cost;
 	if (ucm_random_below(&cluster->random, 100) < cluster->plan->loss)
 		return;
-	packet = packet_new(&cluster->machines[host_number(to)], host->number, bytes, len);
+	packet = packet_new(&cluster->machines[host_number(to)], host->number, bytes, len, len);
 	packet->task.run = arrive;
 	clock_at(&cluster->clock, &packet->task, cluster->running->busy_until + WIRE_DELAY);
 }
@@ -141,7 +141,7 @@ static void run_agent(struct task *task)
 		STAILQ_REMOVE_HEAD(&machine->received, entry);
 		machine->received_count--;
 		machine->agent.busy_until += cluster->plan->datagram_cost;
-		packet_receive(packet, machine->host);
+		host_receive(machine->host, packet);
 		test_free(packet);
 	}
 	if (!machine->received_count || ++machine->batch % RECEIVE_BATCH == 0)

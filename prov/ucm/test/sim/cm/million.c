@@ -6,8 +6,8 @@
  */
 #include <string.h>
 
-#include "check.h"
-#include "heap.h"
+#include "../check.h"
+#include "../heap.h"
 #include "host.h"
 
 #define MEASURED 1000

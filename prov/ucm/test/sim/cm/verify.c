@@ -2,7 +2,7 @@
 /* The rules that take both ends of a connection to check. host.c checks those of one end. */
 #include <string.h>
 
-#include "check.h"
+#include "../check.h"
 #include "cm/engine.h"
 #include "world.h"
 
@@ -152,10 +152,10 @@ static void verify_detection(const struct end *end)
 	const struct link *link = end->link;
 	const struct node *remote = remote_node(end);
 	uint64_t from =
-	        MAX(MAX(remote->crashed_at, link->established_at), end_node(end)->paused_until);
+	        MAX(MAX(remote->crashed_at, link->established_at), end_node(end)->net.paused_until);
 
 	if (link->established_at && !remote->host && link->cause == UCM_CM_PEER_DEAD)
-		check(link->ended_at <= from + WORLD_DELAY_MAX + end->world->keepalive * UCM_MSEC,
+		check(link->ended_at <= from + NET_DELAY_MAX + end->world->keepalive * UCM_MSEC,
 		      "a dead peer is noticed within the keepalive time");
 }
 
@@ -168,7 +168,8 @@ static void verify_outage(const struct end *end)
 
 	if (!end->link->established_at || end->link->datagram || !world->probe_time || injected)
 		return;
-	check(partner->link->ended_at || world->longest_outage >= world->keepalive * UCM_MSEC / 2,
+	check(partner->link->ended_at ||
+	              world->net.longest_outage >= world->keepalive * UCM_MSEC / 2,
 	      "an outage shorter than half the keepalive time ends no connection");
 }
 
@@ -225,7 +226,7 @@ void verify_settled(const struct world *world)
 
 		if (end->link->ended_at)
 			check(end->link->released_at ||
-			              end->link->ended_at + 45 * UCM_SECOND > world->clock.now,
+			              end->link->ended_at + 45 * UCM_SECOND > world->sim.clock.now,
 			      "an ended connection is released");
 		else
 			verify_open_end(end);

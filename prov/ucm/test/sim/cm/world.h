@@ -7,16 +7,13 @@
 #define UCM_TEST_WORLD_H
 
 #include "base/macros.h"
-#include "base/random.h"
-#include "clock.h"
+#include "host.h"
 
 #define WORLD_NODES 4
 #define WORLD_HOSTS 24
 #define WORLD_ENDS 1024
 #define WORLD_LISTENERS 4
 #define WORLD_PORT 7 /* listeners use this and the next */
-/* No packet outlives the lifetime that the engines are told of. */
-#define WORLD_DELAY_MAX (100 * UCM_MSEC)
 
 enum weather {
 	CALM,    /* loss, duplication, delay and reordering only: nothing may time out */
@@ -52,14 +49,12 @@ struct end {
 
 /* An address, and the process that has it now. */
 struct node {
+	struct net_node net;
 	struct task timer;
 	struct world *world;
 	struct host *host; /* NULL between a crash and a restart */
 	struct ucm_cm_listener *listeners[WORLD_LISTENERS];
-	uint64_t paused_until;
-	uint64_t cut_until;
 	uint64_t crashed_at;
-	uint32_t number;
 	bool udapl; /* its messages lose the extension, both ways */
 	bool was_udapl;
 	bool was_extended;
@@ -67,23 +62,12 @@ struct node {
 };
 
 struct world {
-	struct clock clock;
-	struct ucm_random random;
-	const uint8_t *script; /* choices to use before the random ones */
-	size_t script_len;
-	bool verbose;
-
+	struct sim sim;
+	struct net net;
 	enum weather weather;
-	bool faults; /* are still being made */
 	bool lid_routed;
 	uint32_t keepalive;
 	uint32_t probe_time;
-	uint64_t outage_since; /* of the latest time in which some node was always cut off */
-	uint64_t outage_until;
-	uint64_t longest_outage;
-	uint32_t loss; /* per cent, as the next */
-	uint32_t duplication;
-	uint32_t delay;
 	uint32_t node_count;
 	uint32_t host_count;
 	uint32_t end_count;
@@ -99,32 +83,9 @@ struct world {
 void world_run(uint64_t seed, const uint8_t *script, size_t script_len, bool verbose,
                uint64_t *totals);
 
-/* From 0 to @count - 1. */
-static inline uint32_t choose(struct world *world, uint32_t count)
-{
-	uint64_t value = 0, range = 1;
-
-	if (!world->script || world->script_len < sizeof(uint32_t) || !world->faults)
-		return (uint32_t)ucm_random_below(&world->random, count);
-	for (; range < count; range <<= 8, world->script_len--)
-		value = value << 8 | *world->script++;
-	return (uint32_t)(value % count);
-}
-
-static inline bool chance(struct world *world, uint32_t per_cent)
-{
-	return choose(world, 100) >= 100 - per_cent;
-}
-
-/* Up to 2^@bits, with every order of magnitude as likely as any other. */
-static inline uint64_t choose_time(struct world *world, uint32_t bits)
-{
-	return (UINT64_C(1) << choose(world, bits)) * (16 + choose(world, 16)) / 16;
-}
-
 static inline bool stormy(const struct world *world)
 {
-	return world->faults && world->weather != CALM;
+	return world->sim.faults && world->weather != CALM;
 }
 
 static inline uint32_t end_qpn(const struct end *end)
@@ -137,13 +98,13 @@ static inline struct node *end_node(const struct end *end)
 	return &end->world->nodes[end->link->host->number];
 }
 
-/* net.c */
-void net_send(struct host *host, const struct ucm_cm_route *to, const void *bytes, size_t len);
-/* Whether RC packets pass between the two. */
-bool net_joins(const struct node *a, const struct node *b);
+/* node.c */
+void node_send(struct host *host, const struct ucm_cm_route *to, const void *bytes, size_t len);
+void node_leaving(struct packet *packet, uint64_t *delay);
+void node_receive(struct packet *packet);
 /* Follows every call into a node's engine. */
-void net_rearm(struct node *node);
-void net_expire(struct task *task);
+void node_rearm(struct node *node);
+void node_expire(struct task *task);
 
 /* app.c */
 void app_event(struct link *link, enum host_event event);
