@@ -23,6 +23,7 @@ rdmainclude_HEADERS = include/rdma/fi_ext_ucm.h
 
 include prov/ucm/src/cm/Makefile.include
 include prov/ucm/src/Makefile.include
+include prov/ucm/as-verbs/Makefile.include
 include prov/ucm/test/Makefile.include
 include prov/ucm/tools/Makefile.include
 include fabtests-ucm/Makefile.include

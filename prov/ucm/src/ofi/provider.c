@@ -45,8 +45,16 @@ static int provider_fabric(struct fi_fabric_attr *attr, struct fid_fabric **fabr
 	return ucm_fabric_open(&fabric_ops, fabric, context);
 }
 
+/*
+ * How many times libfabric has registered the provider: the plug-in that answers as verbs does so
+ * once more. libfabric's initialisation lock guards it.
+ */
+static unsigned int registrations;
+
 static void provider_cleanup(void)
 {
+	if (--registrations)
+		return;
 	ucm_agents_unload();
 	ucm_mr_cache_unload();
 	ucm_inventory_unload();
@@ -65,6 +73,8 @@ FI_EXT_INI;
 
 FI_EXT_INI
 {
+	if (registrations++)
+		return &provider;
 	/* libfabric skips a provider that is older than the API which a program asks for. */
 	provider.fi_version = fi_version();
 	ucm_log_init(&provider);
