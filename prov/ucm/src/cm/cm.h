@@ -138,6 +138,8 @@ struct ucm_cm_actions {
 	/* Returns the host's handle for a new peer, or NULL if it has no memory. */
 	void *(*peer_open)(void *host, const struct ucm_cm_route *route);
 	void (*peer_close)(void *host, void *peer);
+	/* Optional. The most that the path to @peer carries, if less than the port's MTU. */
+	uint8_t (*peer_mtu)(void *host, void *peer);
 	/* Failure to send is loss. */
 	void (*send)(void *host, void *peer, const void *datagram, size_t len);
 
@@ -154,6 +156,8 @@ struct ucm_cm_actions {
 	/* No packet for this connection can still arrive, so its QP number may be used again. */
 	void (*released)(void *host, void *owner);
 
+	/* Optional. Precedes the send of a message that either side has had to repeat twice. */
+	void (*repeating)(void *host, void *peer);
 	/* A REQ is being resent and nothing has answered it: the address may be stale. */
 	void (*unanswered)(void *host, void *owner);
 	/*
@@ -178,8 +182,10 @@ struct ucm_cm_config {
 	uint32_t qpn;
 	uint16_t lid;
 	bool lid_routed;
-	uint8_t mtu;               /* verbs enum */
-	uint8_t ack_delay;         /* the adapter's; 4.096 us * 2^n */
+	uint32_t
+	        src_qpn_lost; /* bits of a completion's QP number that only the message has right */
+	uint8_t mtu;          /* verbs enum */
+	uint8_t ack_delay;    /* the adapter's; 4.096 us * 2^n */
 	uint8_t packet_lifetime;   /* likewise */
 	struct ucm_cm_depth depth; /* the adapter's limits */
 	uint32_t recv_depth;       /* receives posted on the CM QP */

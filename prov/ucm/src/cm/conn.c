@@ -46,6 +46,11 @@ int ucm_conn_create(struct ucm_cm *cm, struct ucm_peer *peer, struct ucm_conn **
 	made->peer = peer;
 	made->lid = cm->config.lid;
 	made->mtu = cm->config.mtu;
+	if (cm->actions.peer_mtu) {
+		const uint8_t path_mtu = cm->actions.peer_mtu(cm->host, peer->handle);
+
+		made->mtu = MIN(made->mtu, path_mtu);
+	}
 	made->ack_delay = cm->config.ack_delay;
 	cm->records++;
 	*conn = made;

@@ -32,8 +32,9 @@ static bool decode(struct ucm_cm *cm, const void *datagram, size_t len, struct u
 static bool check_source(const struct ucm_cm *cm, const struct ucm_end *src,
                          struct ucm_cm_route *route)
 {
-	if (src->cm_qpn != route->qpn)
+	if ((src->cm_qpn ^ route->qpn) & ~cm->config.src_qpn_lost)
 		return false;
+	route->qpn = src->cm_qpn;
 	if (cm->config.lid_routed) {
 		memcpy(route->gid, src->gid, sizeof(route->gid));
 		return src->lid == route->lid && src->lid && src->lid < LID_MULTICAST;

@@ -75,6 +75,8 @@ void ucm_send(struct ucm_cm *cm, const struct ucm_peer *peer, const struct ucm_m
 	UCM_CM_COUNT_OP(cm, sent, msg->op);
 	if (msg->rtns)
 		UCM_CM_COUNT_OP(cm, resent, msg->op);
+	if (MAX(msg->rtns, msg->echo) >= 2 && cm->actions.repeating)
+		cm->actions.repeating(cm->host, peer->handle);
 	cm->actions.send(cm->host, peer->handle, datagram, len);
 }
 
