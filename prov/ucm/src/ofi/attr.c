@@ -15,6 +15,9 @@
 #define PROTO_UCM_RC (UCM_PROV_SPECIFIC | 0x0c3)
 #define PROGRESS_CONTROL_UNIFIED 3 /* of libfabric 2 */
 
+/* A datagram's header and overflow take a scatter entry each. */
+#define DGRAM_OWN_SGES 2
+
 #define COMM_CAPS (FI_LOCAL_COMM | FI_REMOTE_COMM)
 #define KIND_CAPS (FI_MSG | FI_RMA | FI_ATOMIC)
 #define MSG_DIRECTIONS (FI_SEND | FI_RECV)
@@ -54,8 +57,7 @@ static void offer_queues(const struct ucm_port *port, bool rc, struct fi_info *i
 	info->tx_attr->iov_limit = MIN(UCM_IOV_MAX, max_sge);
 	info->tx_attr->rma_iov_limit = rc ? 1 : 0;
 	info->rx_attr->comp_order = UCM_ORDER_STRICT | (rc ? UCM_ORDER_DATA : 0);
-	/* A datagram's header and overflow take an entry each. */
-	info->rx_attr->iov_limit = MIN(UCM_IOV_MAX, rc ? max_sge : MAX(max_sge, 3) - 2);
+	info->rx_attr->iov_limit = MIN(UCM_IOV_MAX, rc ? max_sge : max_sge - DGRAM_OWN_SGES);
 }
 
 static void offer_endpoint(const struct ucm_port *port, bool rc, struct fi_ep_attr *attr)
@@ -64,7 +66,7 @@ static void offer_endpoint(const struct ucm_port *port, bool rc, struct fi_ep_at
 	attr->protocol = rc ? PROTO_UCM_RC : FI_PROTO_IB_UD;
 	attr->protocol_version = 1;
 	attr->max_msg_size =
-	        rc ? port->state.attr.max_msg_sz : ucm_mtu_bytes(port->state.attr.active_mtu);
+	        rc ? port->state.attr.max_msg_sz : ucm_mtu_bytes(port->state.gids[0].mtu);
 	attr->max_order_raw_size = attr->max_order_waw_size = rc ? attr->max_msg_size : 0;
 	attr->tx_ctx_cnt = attr->rx_ctx_cnt = 1;
 }
@@ -203,6 +205,28 @@ static const char *domain_narrow(struct fi_domain_attr *have, const struct fi_do
 	return NULL;
 }
 
+/* The fields that follow tclass in libfabric 2, which older headers lack. */
+struct domain_attr_tail {
+	uint32_t tclass;
+	size_t max_ep_auth_key; /* from API 1.20 */
+	uint32_t max_group_id;  /* from API 2.0 */
+};
+
+_Static_assert(offsetof(struct fi_domain_attr, tclass) % _Alignof(struct domain_attr_tail) == 0,
+               "the tail has the padding that it has in struct fi_domain_attr");
+
+/* The caller's structure ends where that of its API version does. */
+static const char *domain_tail_check(const struct fi_domain_attr *attr, uint32_t version)
+{
+	const struct domain_attr_tail *want =
+	        (const void *)((const char *)attr + offsetof(struct fi_domain_attr, tclass));
+
+	NEED(FI_VERSION_LT(version, FI_VERSION(1, 20)) || !want->max_ep_auth_key,
+	     "max_ep_auth_key");
+	NEED(FI_VERSION_LT(version, FI_VERSION(2, 0)) || !want->max_group_id, "max_group_id");
+	return NULL;
+}
+
 /* Before API 1.5, and with FI_MR_BASIC, the need for local registration is a mode bit. */
 static const char *mr_mode_narrow(struct fi_info *have, const struct fi_info *want,
                                   uint32_t version)
@@ -284,6 +308,10 @@ static int attr_fill(const struct ucm_port *port, bool rc, uint32_t version,
 {
 	const char *unmet = NULL;
 
+	if (!rc && port->attr.max_sge <= DGRAM_OWN_SGES) {
+		ucm_info("%s has too few scatter entries for FI_EP_DGRAM", port->name);
+		return -FI_ENODATA;
+	}
 	info->caps = offer_caps(port, rc);
 	offer_queues(port, rc, info);
 	offer_endpoint(port, rc, info->ep_attr);
@@ -295,6 +323,8 @@ static int attr_fill(const struct ucm_port *port, bool rc, uint32_t version,
 
 	if (hints)
 		unmet = hints_narrow(port, info, hints);
+	if (!unmet && hints && hints->domain_attr)
+		unmet = domain_tail_check(hints->domain_attr, version);
 	if (!unmet)
 		unmet = mr_mode_narrow(info, hints, version);
 	if (!unmet)
