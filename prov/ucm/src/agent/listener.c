@@ -5,15 +5,29 @@
 #include <string.h>
 
 #include "agent/drive.h"
+#include "agent/resolver_udp.h"
 #include "agent/state.h"
 #include "util/log.h"
+#include "util/os.h"
+#include "util/settings.h"
 
+/* Drops the lock to wait, if a child that was just forked may still hold the port. */
 static int publish(struct ucm_agent *agent, struct ucm_addr *plain, bool share,
                    struct ucm_service **service)
 {
-	const int err = ucm_resolver_publish(agent->resolver, plain, share, service);
+	const uint64_t deadline = agent->now + 2 * UCM_SECOND;
 	char text[UCM_ADDR_TEXT_MAX];
+	int err;
 
+	while ((err = ucm_resolver_publish(agent->resolver, plain, share, service)) ==
+	               -EADDRINUSE &&
+	       ucm_udp_fork_is_recent() && agent->now < deadline) {
+		ucm_agent_unlock(agent);
+		ucm_sleep(UCM_MSEC);
+		ucm_agent_lock(agent);
+	}
+	if (err == -EADDRINUSE && !plain->port && ucm_settings()->udp_ports.first)
+		return ucm_fail(err, "every port of FI_UCM_UDP_PORTS is in use");
 	if (err)
 		return ucm_fail(err, "cannot bind UDP port %s: %s", ucm_addr_format(plain, text),
 		                strerror(-err));
@@ -67,6 +81,8 @@ static void unbind(struct ucm_agent *agent, struct ucm_listener *listener)
 	LIST_INIT(&listener->pending);
 	listener->pending_count = 0;
 	ucm_cm_unbind(agent->cm, listener->bound);
+	if (listener->service && listener->hook.asked)
+		ucm_service_hook_remove(&listener->hook);
 	if (listener->service)
 		ucm_resolver_withdraw(agent->resolver, listener->service);
 	ucm_stats_listener_remove(agent->stats, listener->stats_row);
@@ -96,6 +112,8 @@ int ucm_listener_bind(struct ucm_agent *agent, struct ucm_listener *listener,
 		unbind(agent, listener);
 		listener->bound = bound;
 		listener->service = service;
+		if (service && listener->hook.asked)
+			ucm_service_hook_add(service, &listener->hook);
 		listener->stats_row =
 		        ucm_stats_listener_add(agent->stats, plain ? plain : native, agent->now);
 	} else if (service) {

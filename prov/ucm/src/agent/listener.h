@@ -5,11 +5,12 @@
 
 #include "agent/link.h"
 
-/* Embedded in its owner, who sets request and zeroes the rest, which is under the agent's lock. */
+/* Embedded in its owner, who sets the callbacks and zeroes the rest, which the agent locks. */
 struct ucm_listener {
 	/* Under the agent's lock. Returns a new link, or NULL to make the requester try again. */
 	struct ucm_link *(*request)(struct ucm_listener *listener,
 	                            const struct ucm_cm_request *request);
+	struct ucm_service_hook hook; /* optional; hears the questions to its UDP port */
 	struct ucm_cm_listener *bound;
 	struct ucm_service *service;
 	LIST_HEAD(, ucm_link) pending;

@@ -14,13 +14,14 @@
 #include "util/os.h"
 
 /*
- * The wait after a send doubles from FIRST_WAIT through STAGES values. A question ends by the
- * count of its sends, after about ten seconds, so that a process that was stopped loses none.
- * With a fifth of the datagrams lost each way, all of them fail once in 10^10 questions.
+ * The wait after a send doubles from FIRST_WAIT through STAGES values. A question ends when its
+ * waits add up to TIMEOUT, and not by the clock, so that a process that was stopped loses none.
  */
 #define FIRST_WAIT (16 * UCM_MSEC)
 #define STAGES 6U
-#define SENDS 24U
+#define TIMEOUT (30 * UCM_SECOND)
+/* Refusals of one name count as a run while they are no further apart than this. */
+#define REFUSAL_MEMORY (2 * UCM_SECOND)
 /* Datagrams read from a socket, or resent, in one call: a flood must not hold the caller. */
 #define BATCH 64
 #define EVENTS 16
@@ -35,6 +36,7 @@ struct ucm_service {
 	struct ucm_addr plain;
 	struct ucm_addr answer;
 	size_t refs;
+	LIST_HEAD(, ucm_service_hook) hooks;
 	LIST_ENTRY(ucm_service) link;
 };
 
@@ -44,7 +46,10 @@ struct ucm_resolver_entry {
 	struct ucm_addr native;
 	uint64_t nonce;
 	uint64_t due;
+	uint64_t waited;
 	unsigned int sends;
+	unsigned int stage;
+	int row; /* the watcher's */
 	int err; /* the outcome; before that, what to report if no answer comes */
 	bool finished;
 	LIST_HEAD(lookup_list, ucm_lookup) waiting; /* newest first */
@@ -62,6 +67,9 @@ struct ucm_resolver {
 	struct channel ipv6;
 	LIST_HEAD(service_list, ucm_service) services;
 	struct ucm_name_cache cache;
+	struct ucm_name_cache refused;
+	const struct ucm_resolver_watcher *watcher; /* may be NULL */
+	void *watcher_arg;
 	struct ucm_resolver_entry *by_plain;
 	struct ucm_resolver_entry *by_nonce;
 	/* Within a stage all waits are equal, so each queue is in the order of its due times. */
@@ -85,6 +93,7 @@ int ucm_resolver_create(struct ucm_counters *counters, struct ucm_resolver **res
 	created->epoll_fd = created->ipv4.fd = created->ipv6.fd = -1;
 	created->first_wait = FIRST_WAIT - FIRST_WAIT / 8 + jitter % (FIRST_WAIT / 4);
 	ucm_name_cache_init(&created->cache);
+	ucm_name_cache_init(&created->refused);
 	for (size_t stage = 0; stage < STAGES; stage++)
 		TAILQ_INIT(&created->stages[stage]);
 	TAILQ_INIT(&created->finished);
@@ -94,14 +103,22 @@ int ucm_resolver_create(struct ucm_counters *counters, struct ucm_resolver **res
 
 void ucm_resolver_destroy(struct ucm_resolver *resolver)
 {
-	const int fds[] = { resolver->ipv4.fd, resolver->ipv6.fd, resolver->epoll_fd };
-
-	for (size_t i = 0; i < ARRAY_SIZE(fds); i++) {
-		if (fds[i] >= 0)
-			close(fds[i]);
-	}
+	if (resolver->ipv4.fd >= 0)
+		ucm_udp_close(resolver->ipv4.fd);
+	if (resolver->ipv6.fd >= 0)
+		ucm_udp_close(resolver->ipv6.fd);
+	if (resolver->epoll_fd >= 0)
+		close(resolver->epoll_fd);
 	ucm_name_cache_clear(&resolver->cache);
+	ucm_name_cache_clear(&resolver->refused);
 	free(resolver);
+}
+
+void ucm_resolver_watch(struct ucm_resolver *resolver, const struct ucm_resolver_watcher *watcher,
+                        void *arg)
+{
+	resolver->watcher = watcher;
+	resolver->watcher_arg = arg;
 }
 
 int ucm_resolver_fd(const struct ucm_resolver *resolver)
@@ -121,7 +138,7 @@ static int channel_open(struct ucm_resolver *resolver, struct channel *channel, 
 	if (resolver->epoll_fd < 0 || epoll_ctl(resolver->epoll_fd, EPOLL_CTL_ADD, fd, &event)) {
 		const int err = -errno;
 
-		close(fd);
+		ucm_udp_close(fd);
 		return err;
 	}
 	channel->fd = fd;
@@ -175,13 +192,23 @@ struct ucm_addr *ucm_service_answer(struct ucm_service *service)
 	return &service->answer;
 }
 
+void ucm_service_hook_add(struct ucm_service *service, struct ucm_service_hook *hook)
+{
+	LIST_INSERT_HEAD(&service->hooks, hook, link);
+}
+
+void ucm_service_hook_remove(struct ucm_service_hook *hook)
+{
+	LIST_REMOVE(hook, link);
+}
+
 void ucm_resolver_withdraw(struct ucm_resolver *resolver, struct ucm_service *service)
 {
 	if (--service->refs)
 		return;
 	/* Closing alone would leave the socket in the set while a forked child has it open. */
 	epoll_ctl(resolver->epoll_fd, EPOLL_CTL_DEL, service->channel.fd, NULL);
-	close(service->channel.fd);
+	ucm_udp_close(service->channel.fd);
 	LIST_REMOVE(service, link);
 	free(service);
 }
@@ -189,13 +216,17 @@ void ucm_resolver_withdraw(struct ucm_resolver *resolver, struct ucm_service *se
 static bool service_answer(struct ucm_resolver *resolver, const struct ucm_service *service,
                            struct ucm_udp_packet *packet)
 {
+	struct ucm_service_hook *hook = LIST_FIRST(&service->hooks);
 	struct ucm_resolver_msg msg;
+	uint8_t asked[16];
 
 	if (ucm_resolver_decode(packet->data, packet->len, &msg) ||
 	    msg.op != UCM_RESOLVER_QUESTION || !service->answer.qpn)
 		return false;
 	msg.op = UCM_RESOLVER_ANSWER;
 	msg.name = service->answer;
+	if (hook && ucm_udp_destination(packet, asked))
+		hook->asked(hook, asked, &msg.name);
 	ucm_resolver_encode(&msg, packet->data);
 	if (ucm_udp_reply(service->channel.fd, packet))
 		return false;
@@ -203,9 +234,12 @@ static bool service_answer(struct ucm_resolver *resolver, const struct ucm_servi
 	return true;
 }
 
-static unsigned int entry_stage(const struct ucm_resolver_entry *entry)
+static void entry_queue(struct ucm_resolver *resolver, struct ucm_resolver_entry *entry,
+                        unsigned int stage, uint64_t now)
 {
-	return MIN(entry->sends, STAGES) - 1;
+	entry->stage = MIN(stage, STAGES - 1);
+	entry->due = now + (resolver->first_wait << entry->stage);
+	TAILQ_INSERT_TAIL(&resolver->stages[entry->stage], entry, link);
 }
 
 /* Sends the question, and queues it for its next turn even if that fails. */
@@ -217,9 +251,10 @@ static int entry_send(struct ucm_resolver *resolver, struct ucm_resolver_entry *
 	uint8_t datagram[UCM_RESOLVER_DATAGRAM];
 	int err = 0;
 
-	entry->sends++;
-	entry->due = now + (resolver->first_wait << entry_stage(entry));
-	TAILQ_INSERT_TAIL(&resolver->stages[entry_stage(entry)], entry, link);
+	entry_queue(resolver, entry, entry->sends++, now);
+	entry->waited += entry->due - now;
+	if (resolver->watcher && entry->sends > 1)
+		resolver->watcher->resent(resolver->watcher_arg, entry->row, entry->sends - 1);
 
 	if (channel->fd < 0)
 		err = channel_open(resolver, channel, ucm_udp_open_client(ipv4));
@@ -234,7 +269,9 @@ static void entry_unlink(struct ucm_resolver *resolver, struct ucm_resolver_entr
 {
 	HASH_DELETE(plain_hh, resolver->by_plain, entry);
 	HASH_DELETE(nonce_hh, resolver->by_nonce, entry);
-	TAILQ_REMOVE(&resolver->stages[entry_stage(entry)], entry, link);
+	TAILQ_REMOVE(&resolver->stages[entry->stage], entry, link);
+	if (resolver->watcher)
+		resolver->watcher->ended(resolver->watcher_arg, entry->row);
 }
 
 static void entry_finish(struct ucm_resolver *resolver, struct ucm_resolver_entry *entry, int err)
@@ -257,6 +294,31 @@ static int entry_index(struct ucm_resolver *resolver, struct ucm_resolver_entry 
 	return -ENOMEM;
 }
 
+/*
+ * ofi_rxm dials again as soon as it is refused. So from the second refusal in a run, the next
+ * question is held back, for twice as long each time. The old refusal is never given as the answer.
+ */
+static bool entry_hold_back(struct ucm_resolver *resolver, struct ucm_resolver_entry *entry,
+                            uint64_t now)
+{
+	const struct ucm_refusals run = ucm_name_cache_refusals(&resolver->refused, &entry->plain);
+
+	if (run.count < 2 ||
+	    now >= run.last + (resolver->first_wait << MIN(run.count - 2, STAGES - 1)))
+		return false;
+	entry_queue(resolver, entry, run.count - 2, now);
+	return true;
+}
+
+static void refusal_note(struct ucm_resolver *resolver, const struct ucm_addr *plain, uint64_t now)
+{
+	struct ucm_refusals run = ucm_name_cache_refusals(&resolver->refused, plain);
+
+	run.count = now < run.last + REFUSAL_MEMORY ? MIN(run.count, STAGES) + 1 : 1;
+	run.last = now;
+	ucm_name_cache_set_refusals(&resolver->refused, plain, run);
+}
+
 static int entry_start(struct ucm_resolver *resolver, const struct ucm_addr *plain, uint64_t now,
                        struct ucm_resolver_entry **started)
 {
@@ -273,7 +335,10 @@ static int entry_start(struct ucm_resolver *resolver, const struct ucm_addr *pla
 	err = entry_index(resolver, entry);
 	if (err)
 		goto free_entry;
-	err = entry_send(resolver, entry, now);
+	if (resolver->watcher)
+		entry->row = resolver->watcher->started(resolver->watcher_arg, plain, now);
+	if (!entry_hold_back(resolver, entry, now))
+		err = entry_send(resolver, entry, now);
 	if (err)
 		goto unlink_entry;
 	*started = entry;
@@ -352,6 +417,7 @@ static bool take_answer(struct ucm_resolver *resolver, const struct ucm_udp_pack
 	if (!entry)
 		return false;
 	entry->native = msg.name;
+	ucm_name_cache_drop(&resolver->refused, &entry->plain);
 	ucm_name_cache_put(&resolver->cache, &entry->plain, &entry->native);
 	entry_finish(resolver, entry, 0);
 	return true;
@@ -419,11 +485,11 @@ static void expire(struct ucm_resolver *resolver, uint64_t now)
 
 		if (!entry || entry->due > now)
 			return;
-		if (entry->sends == SENDS) {
+		if (entry->waited >= TIMEOUT) {
 			entry_finish(resolver, entry, entry->err);
 			continue;
 		}
-		TAILQ_REMOVE(&resolver->stages[entry_stage(entry)], entry, link);
+		TAILQ_REMOVE(&resolver->stages[entry->stage], entry, link);
 		err = entry_send(resolver, entry, now);
 		if (err)
 			entry->err = err;
@@ -464,6 +530,8 @@ void ucm_resolver_progress(struct ucm_resolver *resolver, uint64_t now)
 	for (struct ucm_resolver_entry *entry = TAILQ_FIRST(&resolver->finished); entry;
 	     entry = next) {
 		next = TAILQ_NEXT(entry, link);
+		if (entry->err == -ECONNREFUSED)
+			refusal_note(resolver, &entry->plain, now);
 		entry_report(entry);
 		free(entry);
 	}

@@ -26,10 +26,26 @@ struct ucm_lookup {
 	LIST_ENTRY(ucm_lookup) link;
 };
 
+/* Lets the owner of a service hear which address was asked, and answer with another name. */
+struct ucm_service_hook {
+	void (*asked)(struct ucm_service_hook *hook, const uint8_t ip[16], struct ucm_addr *answer);
+	LIST_ENTRY(ucm_service_hook) link;
+};
+
+/* Follows the questions that are out. What started() returns is passed to the other two. */
+struct ucm_resolver_watcher {
+	int (*started)(void *arg, const struct ucm_addr *plain, uint64_t now);
+	void (*resent)(void *arg, int row, unsigned int resends);
+	void (*ended)(void *arg, int row);
+};
+
 /* Opens no descriptor until something is published or asked. */
 int ucm_resolver_create(struct ucm_counters *counters, struct ucm_resolver **resolver);
 /* Services must be withdrawn, and look-ups done or cancelled. */
 void ucm_resolver_destroy(struct ucm_resolver *resolver);
+/* Only before the first look-up. */
+void ucm_resolver_watch(struct ucm_resolver *resolver, const struct ucm_resolver_watcher *watcher,
+                        void *arg);
 
 /* Readable when ucm_resolver_progress() has work. -1 at first; once open it never changes. */
 int ucm_resolver_fd(const struct ucm_resolver *resolver);
@@ -45,6 +61,9 @@ int ucm_resolver_publish(struct ucm_resolver *resolver, struct ucm_addr *plain, 
                          struct ucm_service **service);
 /* The name to answer with, all zeros at first. The caller fills it in before progress runs. */
 struct ucm_addr *ucm_service_answer(struct ucm_service *service);
+/* Of the hooks of a shared service, the one added last is called. Remove it before withdrawing. */
+void ucm_service_hook_add(struct ucm_service *service, struct ucm_service_hook *hook);
+void ucm_service_hook_remove(struct ucm_service_hook *hook);
 void ucm_resolver_withdraw(struct ucm_resolver *resolver, struct ucm_service *service);
 
 /* Returns 0 with a cached *@native, -EINPROGRESS if @lookup now waits, or another error. */

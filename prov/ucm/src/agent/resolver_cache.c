@@ -6,7 +6,10 @@
 
 struct ucm_cached_name {
 	struct ucm_addr plain;
-	struct ucm_addr native;
+	union {
+		struct ucm_addr native;
+		struct ucm_refusals refusals;
+	};
 	TAILQ_ENTRY(ucm_cached_name) link;
 	UT_hash_handle hh;
 };
@@ -51,15 +54,13 @@ bool ucm_name_cache_get(struct ucm_name_cache *cache, const struct ucm_addr *pla
 	return true;
 }
 
-void ucm_name_cache_put(struct ucm_name_cache *cache, const struct ucm_addr *plain,
-                        const struct ucm_addr *native)
+static void add(struct ucm_name_cache *cache, const struct ucm_cached_name *content)
 {
 	struct ucm_cached_name *name = malloc(sizeof(*name));
 
 	if (!name)
 		return;
-	name->plain = *plain;
-	name->native = *native;
+	*name = *content;
 	HASH_ADD(hh, cache->by_plain, plain, sizeof(name->plain), name);
 	if (!name->hh.tbl) {
 		free(name);
@@ -68,6 +69,27 @@ void ucm_name_cache_put(struct ucm_name_cache *cache, const struct ucm_addr *pla
 	TAILQ_INSERT_TAIL(&cache->by_use, name, link);
 	if (HASH_COUNT(cache->by_plain) > UCM_NAME_CACHE_MAX)
 		ucm_name_cache_drop(cache, &TAILQ_FIRST(&cache->by_use)->plain);
+}
+
+void ucm_name_cache_put(struct ucm_name_cache *cache, const struct ucm_addr *plain,
+                        const struct ucm_addr *native)
+{
+	add(cache, &(struct ucm_cached_name){ .plain = *plain, .native = *native });
+}
+
+struct ucm_refusals ucm_name_cache_refusals(const struct ucm_name_cache *cache,
+                                            const struct ucm_addr *plain)
+{
+	const struct ucm_cached_name *name = find(cache, plain);
+
+	return name ? name->refusals : (struct ucm_refusals){ 0 };
+}
+
+void ucm_name_cache_set_refusals(struct ucm_name_cache *cache, const struct ucm_addr *plain,
+                                 struct ucm_refusals refusals)
+{
+	ucm_name_cache_drop(cache, plain);
+	add(cache, &(struct ucm_cached_name){ .plain = *plain, .refusals = refusals });
 }
 
 void ucm_name_cache_drop(struct ucm_name_cache *cache, const struct ucm_addr *plain)

@@ -29,6 +29,10 @@
 /* The table of connections doubles between these steps, so that no growth takes long. */
 #define LEAST_GROWTH 512U
 #define MOST_GROWTH 16384U
+/* Look-ups borrow free rows of that table, under a state that the engine does not use. */
+#define LOOKUPS 256
+#define STATE_LOOKUP (UCM_STATS_STATES - 1)
+#define NO_ROW UINT32_MAX
 
 /* Each bucket counts the times above the limit of the one before, up to its own. */
 #define BUCKET_LIST(X)                             \
@@ -83,6 +87,10 @@ struct ucm_stats {
 	struct ucm_stats_connection *rows;
 	uint32_t capacity;
 	bool can_grow;
+	struct {
+		uint32_t row; /* kept after the look-up, for the next one to try first */
+		bool in_use;
+	} lookups[LOOKUPS];
 };
 
 /*
@@ -137,6 +145,7 @@ static void describe(struct ucm_stats *stats, const char *domain_name)
 
 	memcpy(stats->fixed->names, counter_names, sizeof(counter_names));
 	(void)snprintf(header->domain, sizeof(header->domain), "%s", domain_name);
+	(void)snprintf(header->states[STATE_LOOKUP], UCM_STATS_NAME_MAX, "LOOKUP");
 	header->version = UCM_STATS_VERSION;
 	header->pid = (uint32_t)getpid();
 	header->counter_count = ARRAY_SIZE(counter_names);
@@ -235,6 +244,76 @@ static struct ucm_stats_connection *row_for(struct ucm_stats *stats, uint32_t sl
 	return &stats->rows[slot];
 }
 
+/* The engine chooses its own rows, so a look-up that has borrowed @slot moves to a new one. */
+static void lookup_evict(struct ucm_stats *stats, uint32_t slot)
+{
+	const uint32_t to = stats->fixed->header.connection_count;
+	struct ucm_stats_connection *row = row_for(stats, to);
+
+	if (row)
+		*row = stats->rows[slot];
+	stats->rows[slot].state = 0;
+	for (size_t i = 0; i < LOOKUPS; i++) {
+		if (stats->lookups[i].row == slot)
+			stats->lookups[i].row = row ? to : NO_ROW;
+	}
+}
+
+static int lookup_started(void *arg, const struct ucm_addr *plain, uint64_t now)
+{
+	struct ucm_stats *stats = arg;
+	struct ucm_stats_header *header = &stats->fixed->header;
+	struct ucm_stats_connection *row;
+	uint32_t slot;
+	int lookup = 0;
+
+	while (lookup < LOOKUPS && stats->lookups[lookup].in_use)
+		lookup++;
+	if (lookup == LOOKUPS) {
+		header->omissions++;
+		return -1;
+	}
+	slot = stats->lookups[lookup].row;
+	if (slot >= header->connection_count || stats->rows[slot].state)
+		slot = header->connection_count;
+	row = row_for(stats, slot);
+	if (!row)
+		return -1;
+	stats->lookups[lookup].row = slot;
+	stats->lookups[lookup].in_use = true;
+	*row = (struct ucm_stats_connection){
+		.created = now, .changed = now, .remote_port = plain->port, .active = true
+	};
+	memcpy(row->gid, plain->gid, sizeof(row->gid));
+	row->state = STATE_LOOKUP;
+	return lookup;
+}
+
+static void lookup_resent(void *arg, int lookup, unsigned int resends)
+{
+	struct ucm_stats *stats = arg;
+
+	if (lookup >= 0 && stats->lookups[lookup].row != NO_ROW)
+		stats->rows[stats->lookups[lookup].row].retries = (uint8_t)MIN(resends, UINT8_MAX);
+}
+
+static void lookup_ended(void *arg, int lookup)
+{
+	struct ucm_stats *stats = arg;
+
+	if (lookup < 0)
+		return;
+	if (stats->lookups[lookup].row != NO_ROW)
+		stats->rows[stats->lookups[lookup].row].state = 0;
+	stats->lookups[lookup].in_use = false;
+}
+
+const struct ucm_resolver_watcher ucm_stats_lookups = {
+	.started = lookup_started,
+	.resent = lookup_resent,
+	.ended = lookup_ended,
+};
+
 void ucm_stats_connection(struct ucm_stats *stats, const struct ucm_cm_status *status, uint64_t now)
 {
 	struct ucm_stats_header *header = &stats->fixed->header;
@@ -245,6 +324,10 @@ void ucm_stats_connection(struct ucm_stats *stats, const struct ucm_cm_status *s
 	              status->remote_port, status->state ? status->route->qpn : 0);
 	if (!row)
 		return;
+	if (row->state == STATE_LOOKUP) {
+		lookup_evict(stats, status->slot);
+		row = &stats->rows[status->slot];
+	}
 	if (!status->state) {
 		row->state = 0;
 		return;

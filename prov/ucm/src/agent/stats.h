@@ -7,6 +7,7 @@
 #ifndef UCM_STATS_H
 #define UCM_STATS_H
 
+#include "agent/resolver.h"
 #include "cm/cm.h"
 #include "util/addr.h"
 #include "util/counters.h"
@@ -27,6 +28,9 @@ uint64_t *ucm_stats_cm_counters(struct ucm_stats *stats);
 void ucm_stats_connection(struct ucm_stats *stats, const struct ucm_cm_status *status,
                           uint64_t now);
 void ucm_stats_connect_time(struct ucm_stats *stats, uint64_t microseconds);
+
+/* Shows a resolver's questions as connections in the state LOOKUP. Its argument is the stats. */
+extern const struct ucm_resolver_watcher ucm_stats_lookups;
 
 /* Returns a row for the other two calls. They ignore the -1 that it gives when it has none. */
 int ucm_stats_listener_add(struct ucm_stats *stats, const struct ucm_addr *name, uint64_t now);

@@ -72,6 +72,8 @@ void ucm_settings_define(const struct fi_provider *provider)
 	fi_param_define(provider, "device", FI_PARAM_STRING,
 	                "Ports to use, as DEVICE, DEVICE:PORT or INTERFACE with commas between "
 	                "(default: every active port)");
+	fi_param_define(provider, "udp_ports", FI_PARAM_STRING,
+	                "UDP ports that the provider may choose, as FIRST-LAST (default: any)");
 	for (size_t i = 0; i < ARRAY_SIZE(numbers); i++)
 		fi_param_define(provider, numbers[i].name, FI_PARAM_SIZE_T, "%s", numbers[i].help);
 }
@@ -151,9 +153,31 @@ static void device_load(void)
 		        settings.device);
 }
 
+static void udp_ports_load(void)
+{
+	const char *text = variable_value("FI_UCM_UDP_PORTS");
+	uint64_t first, last;
+	size_t len;
+
+	if (!text)
+		return;
+	/* iptables writes a range with a colon. */
+	len = strcspn(text, "-:");
+	if (!ucm_parse_span(text, len, UINT16_MAX, &first) && first &&
+	    !ucm_parse_number(text[len] ? &text[len + 1] : text, UINT16_MAX, &last) &&
+	    first <= last)
+		settings.udp_ports = (struct ucm_port_range){ (uint16_t)first, (uint16_t)last };
+	else if (!settings.error[0])
+		(void)snprintf(
+		        settings.error, sizeof(settings.error),
+		        "FI_UCM_UDP_PORTS=\"%.64s\" is not a range FIRST-LAST within 1 to 65535",
+		        text);
+}
+
 static void settings_load(void)
 {
 	device_load();
+	udp_ports_load();
 	for (size_t i = 0; i < ARRAY_SIZE(numbers); i++)
 		number_load(&numbers[i]);
 	if ((settings.mtu & (settings.mtu - 1)) && !settings.error[0])

@@ -10,6 +10,12 @@
 
 #define UCM_UNSET UINT64_MAX
 
+/* Both ends are included. Zeros stand for any port. */
+struct ucm_port_range {
+	uint16_t first;
+	uint16_t last;
+};
+
 /* Those that have no fixed default are UCM_UNSET until set. Times are in milliseconds. */
 struct ucm_settings {
 	char device[256]; /* empty for any */
@@ -30,6 +36,7 @@ struct ucm_settings {
 	uint64_t qp_pool;
 	uint64_t mr_cache_count;
 	uint64_t mr_cache_size;
+	struct ucm_port_range udp_ports;
 	char error[256]; /* what is wrong with the first bad value; empty if none is */
 };
 

@@ -59,6 +59,16 @@ int ucm_udp_open_client(bool ipv4)
 	return open_socket();
 }
 
+void ucm_udp_close(int fd)
+{
+	close(fd);
+}
+
+bool ucm_udp_destination(struct ucm_udp_packet *packet, uint8_t ip[16])
+{
+	return false;
+}
+
 int ucm_udp_send(int fd, const struct ucm_addr *to, const uint8_t data[UCM_RESOLVER_DATAGRAM])
 {
 	memcpy(world.sent[world.sent_count++ % ARRAY_SIZE(world.sent)], data,

@@ -354,8 +354,43 @@ Test(resolver, silence_is_met_with_backoff_and_ends_in_one_timeout)
 		step_to_timer();
 	}
 	cr_assert_eq(asker.err, -ETIMEDOUT);
-	cr_assert_eq(counters.resolver_questions, 24);
-	cr_assert(now - start > 8 * UCM_SECOND && now - start < 12 * UCM_SECOND);
+	cr_assert(counters.resolver_questions >= 56 && counters.resolver_questions <= 72);
+	cr_assert(now - start >= 30 * UCM_SECOND && now - start < 31 * UCM_SECOND);
+}
+
+/* Asks a port that refuses, and returns how long the question was held back. */
+static uint64_t refusal_delay(struct ucm_addr plain)
+{
+	const uint64_t start = now, sent = counters.resolver_questions;
+	struct asker asker;
+
+	cr_assert_eq(ask(&asker, plain), -EINPROGRESS);
+	if (counters.resolver_questions == sent)
+		step_to_timer();
+	cr_assert_eq(finish(&asker), -ECONNREFUSED);
+	cr_assert_eq(counters.resolver_questions, sent + 1);
+	return now - start;
+}
+
+Test(resolver, a_run_of_refusals_is_met_with_backoff_until_a_pause)
+{
+	struct ucm_addr plain;
+	uint64_t last;
+
+	/* The port is held on another address, so that no other test can take it as a wildcard. */
+	open_peer("127.0.0.2", &plain);
+	plain = plain_name("127.0.0.3", plain.port);
+	cr_assert_eq(refusal_delay(plain) + refusal_delay(plain), 0);
+	last = refusal_delay(plain);
+	cr_assert(last > 0 && last < 20 * UCM_MSEC);
+	for (int i = 0; i < 10; i++) {
+		const uint64_t delay = refusal_delay(plain);
+
+		cr_assert_eq(delay, i < 5 ? 2 * last : last);
+		last = delay;
+	}
+	now += 3 * UCM_SECOND;
+	cr_assert_eq(refusal_delay(plain) + refusal_delay(plain), 0);
 }
 
 Test(resolver, a_process_that_was_stopped_still_gets_its_answer)
@@ -453,7 +488,7 @@ Test(resolver, thousands_of_peers_share_one_socket)
 	}
 	for (unsigned int i = 0; i < PEERS; i++)
 		cr_assert_eq(finish(&askers[i]), i % 2 ? -ECONNREFUSED : 0, "%u", i);
-	close(holder);
+	ucm_udp_close(holder);
 	ucm_resolver_withdraw(resolver, service);
 }
 

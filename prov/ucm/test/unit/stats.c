@@ -264,3 +264,28 @@ Test(stats, impossible_sizes_and_later_versions_are_explained)
 	header->connection_size = 0;
 	cr_assert_eq(stat_process(getpid(), "--json"), 1);
 }
+
+Test(stats, a_look_up_is_shown_until_it_ends_and_gives_way_to_a_connection)
+{
+	const struct ucm_addr plain = plain_name("192.0.2.7", 4711);
+	const int first = ucm_stats_lookups.started(stats, &plain, ucm_now());
+	const int second = ucm_stats_lookups.started(stats, &plain, ucm_now());
+
+	set_connection(0, 1, 77);
+	set_connection(1, 1, 78);
+	set_connection(2, 1, 79);
+	ucm_stats_lookups.resent(stats, first, 55);
+	ucm_stats_lookups.resent(stats, second, 56);
+	ucm_stats_lookups.ended(stats, second);
+	show();
+	expect_shown("LOOKUP");
+	expect_shown("192.0.2.7");
+	cr_assert_null(strstr(strstr(shown, "LOOKUP") + 1, "LOOKUP"));
+	expect_shown("\"retries\":55");
+
+	ucm_stats_lookups.ended(stats, first);
+	show();
+	cr_assert_null(strstr(shown, "LOOKUP"));
+	for (int retries = 77; retries <= 79; retries++)
+		expect_shown("\"retries\":%d", retries);
+}
