@@ -106,11 +106,21 @@ void ucm_link_fail(struct ucm_link *link, int cause, int err)
 	}
 }
 
+void ucm_link_stop_qp(struct ucm_link *link)
+{
+	struct ucm_agent *agent = link->agent;
+
+	ucm_unlock(&agent->lock);
+	link->ops->stop(link);
+	ucm_agent_lock(agent);
+	if (link->qp_id)
+		ucm_cm_qp_stopped(agent->cm, link->qp_id, agent->now);
+	link->qp_id = 0;
+}
+
 static void work_stop(struct ucm_link *link)
 {
-	ucm_unlock(&link->agent->lock);
-	link->ops->stop(link);
-	ucm_agent_lock(link->agent);
+	ucm_link_stop_qp(link);
 	if (!link->closed)
 		link_ended(link);
 }
@@ -222,6 +232,7 @@ static void on_qp_connect(void *host, void *owner, void *peer, const struct ucm_
 	struct ucm_link *link = owner;
 
 	ucm_resolver_cancel(link->agent->resolver, &link->lookup);
+	link->qp_id = link->id;
 	link->qp_params = *qp;
 	link->remote = ((struct ucm_contact *)peer)->remote;
 	link->remote->refs++;
@@ -268,7 +279,8 @@ static void on_closed(void *host, void *owner, enum ucm_cm_cause cause, const ui
 
 	link->id = 0;
 	/* A restarted server may have its old QP number, with the service on another port. */
-	if (cause == UCM_CM_NO_LISTENER && link_was_looked_up(link) && !link->target_is_fresh) {
+	if (cause == UCM_CM_NO_LISTENER && !link->qp_id && link_was_looked_up(link) &&
+	    !link->target_is_fresh) {
 		look_up_again(link);
 		if (link->lookup.entry)
 			return;

@@ -219,6 +219,8 @@ bool ucm_link_close(struct ucm_link *link)
 	ucm_job_cancel(&agent->jobs, &link->job);
 	if (link->qp)
 		link->qp->user = NULL;
+	if (link->qp_id)
+		ucm_link_stop_qp(link);
 	if (link->remote)
 		ucm_remote_put(link->remote);
 	link->qp = NULL;

@@ -71,6 +71,7 @@ struct ucm_link {
 	bool closed;
 	unsigned int refs; /* the owner's, and one for each record of the engine */
 	uint32_t id;       /* 0 when the engine has no connection for it */
+	uint32_t qp_id;    /* of the connection that the QP serves, until the QP has stopped */
 	uint16_t local_port;
 	struct ucm_qp *qp; /* NULL for a UD handshake */
 	struct ucm_qp *parked;
@@ -110,7 +111,8 @@ int ucm_link_connect(struct ucm_link *link, const struct ucm_dial *dial, struct 
 int ucm_link_accept(struct ucm_link *link, struct ucm_qp *qp, const struct ucm_cm_offer *offer);
 int ucm_link_reject(struct ucm_link *link, const void *data, size_t len);
 /*
- * Ends the link in any state and tells the peer. The QP is the caller's to stop. Returns true if
+ * Ends the link in any state and tells the peer. A QP that the engine has had connected is stopped
+ * first, through the stop callback; any other is the caller's to stop. Returns true if
  * the final event is still owed, in which case link->end describes it. May be repeated.
  */
 bool ucm_link_close(struct ucm_link *link);

@@ -161,8 +161,12 @@ int ucm_cm_close(struct ucm_cm *cm, uint32_t id, uint64_t now)
 void ucm_cm_close_all(struct ucm_cm *cm, uint64_t now)
 {
 	cm->exiting = true;
-	for (uint32_t slot = 0; slot < cm->index.slots; slot++)
-		ucm_cm_close(cm, ucm_index_at(&cm->index, slot)->id, now);
+	for (uint32_t slot = 0; slot < cm->index.slots; slot++) {
+		const uint32_t id = ucm_index_at(&cm->index, slot)->id;
+
+		ucm_cm_close(cm, id, now);
+		ucm_cm_qp_stopped(cm, id, now);
+	}
 }
 
 size_t ucm_cm_closing(const struct ucm_cm *cm)
@@ -191,6 +195,17 @@ int ucm_cm_qp_failed(struct ucm_cm *cm, uint32_t id, uint64_t now)
 	if (!conn->probed)
 		return ucm_state_run(cm, conn, UCM_ON_CLOSE, &failure);
 	ucm_liveness_probe_failed(cm, conn);
+	return 0;
+}
+
+int ucm_cm_qp_stopped(struct ucm_cm *cm, uint32_t id, uint64_t now)
+{
+	struct ucm_conn *conn = ucm_index_find(&cm->index, id);
+
+	ucm_set_time(cm, now);
+	if (!conn || !conn->stopping)
+		return conn && ucm_conn_is_open(conn) ? -EINVAL : -ENOENT;
+	ucm_conn_stopped(cm, conn);
 	return 0;
 }
 

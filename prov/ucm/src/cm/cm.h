@@ -11,7 +11,8 @@
  * The id is valid until the closed action, ucm_cm_close() or ucm_cm_reject(). After that the
  * owner hears only the released action, exactly once, and calls with the id give -ENOENT.
  * Any call may run actions before it returns: an owner whose QP never got qp_connect is released
- * inside the call that ends it. A call that does not suit the connection's state gives -EINVAL.
+ * inside the call that ends it. Any other owes ucm_cm_qp_stopped() first.
+ * A call that does not suit the connection's state gives -EINVAL.
  */
 #ifndef UCM_CM_H
 #define UCM_CM_H
@@ -262,7 +263,8 @@ int ucm_cm_accept(struct ucm_cm *cm, uint32_t id, const struct ucm_cm_offer *off
 int ucm_cm_reject(struct ucm_cm *cm, uint32_t id, const void *data, size_t len, uint64_t now);
 /* Ends the connection in any state and tells the peer. Cannot run out of memory. */
 int ucm_cm_close(struct ucm_cm *cm, uint32_t id, uint64_t now);
-/* For a process on its way out: ucm_cm_close() for every connection, and refuse new ones. */
+/* For a process on its way out: ucm_cm_close() for every connection, and refuse new ones.
+ * The QPs go with the process, so all count as stopped. */
 void ucm_cm_close_all(struct ucm_cm *cm, uint64_t now);
 /* How many closed connections have a peer that has not yet confirmed it. Constant time. */
 size_t ucm_cm_closing(const struct ucm_cm *cm);
@@ -270,6 +272,12 @@ size_t ucm_cm_closing(const struct ucm_cm *cm);
 /* A failure, told by either of these two, brings the closed action at once. */
 int ucm_cm_qp_ready(struct ucm_cm *cm, uint32_t id, int err, uint64_t now);
 int ucm_cm_qp_failed(struct ucm_cm *cm, uint32_t id, uint64_t now);
+/*
+ * The QP of an ended connection sends no more. Owed once for each connection that got qp_connect,
+ * and the one call for which its id stays valid. The DREQ or DREP and the timewait wait for it,
+ * because the peer takes either message as leave to reuse its own QP.
+ */
+int ucm_cm_qp_stopped(struct ucm_cm *cm, uint32_t id, uint64_t now);
 /* Data arrived, which stands for a lost RTU. */
 int ucm_cm_data_seen(struct ucm_cm *cm, uint32_t id, uint64_t now);
 int ucm_cm_probe_ok(struct ucm_cm *cm, uint32_t id, uint64_t now);

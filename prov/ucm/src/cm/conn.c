@@ -296,22 +296,10 @@ static void leave_state(struct ucm_cm *cm, struct ucm_conn *conn)
 	conn->path = NULL;
 }
 
-void ucm_conn_end(struct ucm_cm *cm, struct ucm_conn *conn, enum ucm_state state,
-                  const struct ucm_event *event)
+/* What follows the end, once the QP has stopped. */
+static void wind_down(struct ucm_cm *cm, struct ucm_conn *conn)
 {
-	const struct ucm_msg *msg = event->msg;
-	bool has_data = msg && msg->op == UCM_OP_REJ_USER;
-
-	leave_state(cm, conn);
-	if (event->notify && ucm_conn_is_open(conn))
-		cm->actions.closed(cm->host, conn->owner, event->cause, has_data ? msg->data : NULL,
-		                   has_data ? msg->data_len : 0);
-	if (state != UCM_REJECTED || conn->reason != UCM_REASON_NONE)
-		drop_handshake(conn);
-	conn->flight = (struct ucm_flight){ 0 };
-	ucm_conn_set_state(cm, conn, state);
-
-	if (state == UCM_DREQ_SENT) {
+	if (conn->state == UCM_DREQ_SENT) {
 		ucm_pace_start(cm, conn, UCM_LANE_DREQ);
 		return;
 	}
@@ -321,6 +309,37 @@ void ucm_conn_end(struct ucm_cm *cm, struct ucm_conn *conn, enum ucm_state state
 		              ucm_timer_round(cm->now + timewait(cm, conn), RELEASE_GRAIN));
 	else
 		start_lingering(cm, conn);
+}
+
+void ucm_conn_stopped(struct ucm_cm *cm, struct ucm_conn *conn)
+{
+	conn->stopping = false;
+	conn->peer->open--;
+	if (conn->owes_drep)
+		ucm_send_conn(cm, conn, UCM_OP_DREP, 0);
+	wind_down(cm, conn);
+}
+
+void ucm_conn_end(struct ucm_cm *cm, struct ucm_conn *conn, enum ucm_state state,
+                  const struct ucm_event *event)
+{
+	const struct ucm_msg *msg = event->msg;
+	bool has_data = msg && msg->op == UCM_OP_REJ_USER;
+
+	leave_state(cm, conn);
+	if (conn->qp_connected && ucm_conn_is_open(conn)) {
+		conn->stopping = true;
+		conn->peer->open++;
+	}
+	if (event->notify && ucm_conn_is_open(conn))
+		cm->actions.closed(cm->host, conn->owner, event->cause, has_data ? msg->data : NULL,
+		                   has_data ? msg->data_len : 0);
+	if (state != UCM_REJECTED || conn->reason != UCM_REASON_NONE)
+		drop_handshake(conn);
+	conn->flight = (struct ucm_flight){ 0 };
+	ucm_conn_set_state(cm, conn, state);
+	if (!conn->stopping)
+		wind_down(cm, conn);
 }
 
 void ucm_conn_finish(struct ucm_cm *cm, struct ucm_conn *conn, enum ucm_cm_cause cause,

@@ -36,6 +36,8 @@ void ucm_conn_end(struct ucm_cm *cm, struct ucm_conn *conn, enum ucm_state state
 /* ucm_conn_end() into TIMEWAIT, for a peer that is known to have stopped. */
 void ucm_conn_finish(struct ucm_cm *cm, struct ucm_conn *conn, enum ucm_cm_cause cause,
                      const struct ucm_msg *msg);
+/* For a record that is stopping: sends the DREQ or DREP that was held, or starts the timewait. */
+void ucm_conn_stopped(struct ucm_cm *cm, struct ucm_conn *conn);
 /* The peer is still asking, so the record's stay starts again. */
 void ucm_conn_prolong(struct ucm_cm *cm, struct ucm_conn *conn);
 /* The timer of an ended record: releases the owner, and in the end frees the record. */

@@ -74,7 +74,7 @@ struct ucm_peer {
 	void *handle;
 	struct ucm_cm_route route;
 	uint32_t records;
-	uint32_t open; /* records in an open state */
+	uint32_t open; /* records in an open state, or still stopping */
 	uint8_t kind;  /* as its latest handshake showed */
 	struct ucm_rtt rtt;
 	uint64_t answered_at;

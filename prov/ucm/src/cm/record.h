@@ -88,7 +88,7 @@ struct ucm_conn {
 	uint8_t state;
 	uint8_t mtu;
 	uint8_t ack_delay; /* the larger of the two adapters' */
-	uint8_t echo;      /* rtns of the REQ or REP that was acted on */
+	uint8_t echo;      /* rtns of the REQ, REP or DREQ that was acted on */
 	uint8_t reason;    /* what a REJ_CM says; none stands for a REJ_USER */
 	bool active : 1;
 	bool datagram : 1;
@@ -96,6 +96,8 @@ struct ucm_conn {
 	bool hashed : 1;
 	bool owns_port : 1;
 	bool qp_connected : 1;
+	bool stopping : 1;  /* it has ended, and the host has yet to stop its QP */
+	bool owes_drep : 1; /* a DREQ came meanwhile */
 	bool was_established : 1;
 	bool probed : 1;
 	bool probe_stale : 1; /* a probe was left without a result, which may still come */

@@ -33,10 +33,12 @@ void ucm_msg_for_conn(const struct ucm_cm *cm, const struct ucm_conn *conn, enum
 	msg->dst.port = conn->remote_port;
 	msg->dst.data_qpn = conn->remote_qpn;
 	msg->datagram = conn->datagram;
-	msg->mtu = conn->mtu;
-	msg->depth = conn->depth;
 	msg->echo = conn->echo;
 
+	if (op != UCM_OP_DREP) {
+		msg->mtu = conn->mtu;
+		msg->depth = conn->depth;
+	}
 	if (op == UCM_OP_REJ_CM)
 		msg->reason = conn->reason;
 	if (op == UCM_OP_REQ || op == UCM_OP_REP || op == UCM_OP_REJ_USER) {

@@ -100,14 +100,24 @@ int ucm_do_rejected(struct ucm_cm *cm, struct ucm_conn *conn, const struct ucm_e
 	return 0;
 }
 
+/* A DREP says that our QP has stopped. Returns true if that is not so yet. */
+static bool hold_drep(struct ucm_conn *conn, const struct ucm_msg *dreq)
+{
+	if (conn->stopping && !conn->owes_drep) {
+		conn->owes_drep = true;
+		conn->echo = dreq->rtns;
+	}
+	return conn->stopping;
+}
+
 int ucm_do_confirm(struct ucm_cm *cm, struct ucm_conn *conn, const struct ucm_event *event)
 {
 	if (conn->state == UCM_DREQ_SENT)
 		conn->peer->answered_at = cm->now;
-	/* The host stops its QP on the final event, and the DREP says that it has. */
 	ucm_conn_finish(cm, conn, conn->was_established ? UCM_CM_DISCONNECTED : UCM_CM_CANCELLED,
 	                NULL);
-	ucm_send_answer(cm, conn->peer, event->msg, UCM_OP_DREP, UCM_REASON_NONE);
+	if (!hold_drep(conn, event->msg))
+		ucm_send_answer(cm, conn->peer, event->msg, UCM_OP_DREP, UCM_REASON_NONE);
 	return 0;
 }
 
@@ -137,6 +147,8 @@ int ucm_do_drep_again(struct ucm_cm *cm, struct ucm_conn *conn, const struct ucm
 	struct ucm_msg drep;
 
 	UCM_CM_COUNT_OP(cm, duplicate, UCM_OP_DREQ);
+	if (hold_drep(conn, event->msg))
+		return 0;
 	ucm_msg_for_answer(cm, conn->peer, event->msg, UCM_OP_DREP, &drep);
 	drep.rtns = 1;
 	ucm_send(cm, conn->peer, &drep);
@@ -147,7 +159,8 @@ int ucm_do_dreq_again(struct ucm_cm *cm, struct ucm_conn *conn, const struct ucm
 {
 	UCM_CM_COUNT_OP(cm, duplicate, UCM_OP_REP);
 	ucm_send_conn(cm, conn, UCM_OP_RTU, 1);
-	ucm_pace_repeat(cm, conn);
+	if (!conn->stopping)
+		ucm_pace_repeat(cm, conn);
 	return 0;
 }
 
@@ -170,7 +183,7 @@ int ucm_do_disown(struct ucm_cm *cm, struct ucm_conn *conn, const struct ucm_eve
 		UCM_CM_COUNT_OP(cm, duplicate, event->msg->op);
 		ucm_send_conn(cm, conn, UCM_OP_RTU, 1);
 		ucm_conn_prolong(cm, conn);
-	} else {
+	} else if (!conn->stopping) {
 		ucm_send_disown(cm, conn->peer, event->msg);
 	}
 	return 0;

@@ -66,6 +66,7 @@ Test(failure, no_way_out_needs_memory)
 		heap.fail_in = 1;
 		link_close(closed);
 		ucm_cm_qp_failed(rig.cm, failed->id, rig.now);
+		host_stop_qps(rig.host);
 		cr_expect_eq(rig.sent.op, state >= UCM_REP_SENT ? UCM_OP_DREQ : UCM_OP_REJ_CM);
 		hear(UCM_OP_REJ_CM);
 		pass(100 * UCM_SECOND);

@@ -29,8 +29,8 @@ static void on_send(struct host *host, const struct ucm_cm_route *to, const void
 
 static void on_event(struct link *link, enum host_event event)
 {
-	static const char *const events[] = { "request",  "qp",    "established", NULL,
-		                              "released", "probe", "load",        "path" };
+	static const char *const events[] = { "request", "qp",   "established", NULL,  "released",
+		                              "probe",   "load", "path",        "stop" };
 	static const char *const causes[] = { "done",         "disconnected", "rejected",
 		                              "no_listener",  "cancelled",    "peer_failed",
 		                              "incompatible", "timed_out",    "dead",
@@ -90,6 +90,7 @@ const char *rig_log(void)
 {
 	static char taken[sizeof(rig.log)];
 
+	host_stop_qps(rig.host);
 	memcpy(taken, rig.log, strlen(rig.log) + 1);
 	rig.log[0] = '\0';
 	return taken;
@@ -138,6 +139,7 @@ struct ucm_msg far_msg(enum ucm_op op)
 void deliver_bytes(const struct ucm_cm_route *from, const void *bytes, size_t len)
 {
 	ucm_cm_receive(rig.cm, from, bytes, len, rig.now);
+	host_stop_qps(rig.host);
 }
 
 void deliver(const struct ucm_msg *msg)
@@ -169,6 +171,7 @@ uint64_t tick(void)
 	check(ucm_cm_next_timer(rig.cm) != UCM_NEVER, "a timer is set");
 	rig.now = MAX(rig.now, ucm_cm_next_timer(rig.cm));
 	ucm_cm_expire(rig.cm, rig.now);
+	host_stop_qps(rig.host);
 	return rig.now - before;
 }
 
@@ -176,6 +179,7 @@ void pass(uint64_t time)
 {
 	uint64_t until = rig.now + time;
 
+	host_stop_qps(rig.host);
 	while (ucm_cm_next_timer(rig.cm) <= until)
 		tick();
 	rig.now = until;

@@ -8,6 +8,7 @@
 #include "world.h"
 
 #define QUICK_BITS 14 /* 16 ms */
+#define STOP_BITS 22  /* 4 s */
 #define SLOW_BITS 26  /* 67 s */
 #define PROBE_TRIES 8
 #define CONNECTS_MAX (WORLD_ENDS / 4)
@@ -63,7 +64,7 @@ static bool probe_would_pass(const struct end *end)
 {
 	const struct end *partner = verify_partner(end);
 
-	return partner && !partner->link->ended_at && partner->probe != PROBE_FAILED &&
+	return partner && !partner->link->stopped_at && partner->probe != PROBE_FAILED &&
 	       partner->link->remote_qpn == end_qpn(end) &&
 	       net_joins(&end_node(end)->net, &end_node(partner)->net);
 }
@@ -138,13 +139,15 @@ static void answer(struct task *task)
 	struct node *node = end_node(end);
 	struct link *link = end->link;
 
-	if (link->ended_at)
+	if (link->stopped_at || (link->ended_at && !link->qp_asked))
 		return;
 	if (node->net.paused_until > world->sim.clock.now) {
 		clock_at(&world->sim.clock, task, node->net.paused_until);
 		return;
 	}
-	if (!link->decided) {
+	if (link->ended_at) {
+		verify_stop(end);
+	} else if (!link->decided) {
 		decide(end);
 	} else if (link->qp_asked && !link->qp_ready) {
 		end->failed = stormy(world) && chance(&world->sim, 5);
@@ -167,6 +170,11 @@ static void owe_answer(struct end *end, enum host_event event)
 	if (event == HOST_PROBE) {
 		end->polled = true;
 		clock_at(&world->sim.clock, &end->task, world->sim.clock.now + 1);
+	} else if (event == HOST_STOP) {
+		const uint32_t bits = chance(&world->sim, 20) ? STOP_BITS : QUICK_BITS;
+
+		clock_at(&world->sim.clock, &end->task,
+		         world->sim.clock.now + choose_time(&world->sim, bits));
 	} else if (event == HOST_PATH_LOAD) {
 		owe(end, choose_time(&world->sim, 20));
 	} else if (event == HOST_REQUEST || event == HOST_QP_CONNECT) {
@@ -324,7 +332,7 @@ static void act_on(struct end *end)
 		propose(end);
 		if (partner && chance(&world->sim, 40))
 			propose(partner);
-	} else if (what == 7 && stormy(world)) {
+	} else if (what == 7 && stormy(world) && !link->ended_at) {
 		end->failed = true;
 		ucm_cm_qp_failed(link->host->cm, link->id, world->sim.clock.now);
 	} else if (what == 8 && (link->decided || link->ended_at)) {

@@ -146,6 +146,7 @@ static void run_agent(struct task *task)
 	}
 	if (!machine->received_count || ++machine->batch % RECEIVE_BATCH == 0)
 		ucm_cm_expire(machine->host->cm, cluster->clock.now);
+	host_stop_qps(machine->host);
 	end_step(machine);
 }
 

@@ -80,6 +80,45 @@ static struct link *open_link(void *owner)
 	return link;
 }
 
+static void begin_stop(struct link *link)
+{
+	if (link->qp_asked && link->host->slow_stops)
+		tell(link, HOST_STOP);
+	else if (link->qp_asked)
+		STAILQ_INSERT_TAIL(&link->host->to_stop, link, stop_entry);
+}
+
+void link_stop(struct link *link)
+{
+	if (link->stopped_at)
+		return;
+	link->stopped_at = now(link);
+	check(!ucm_cm_qp_stopped(link->host->cm, link->id, now(link)), "a stop can be reported");
+}
+
+void host_stop_qps(struct host *host)
+{
+	struct link *link;
+
+	while ((link = STAILQ_FIRST(&host->to_stop))) {
+		STAILQ_REMOVE_HEAD(&host->to_stop, stop_entry);
+		link_stop(link);
+	}
+}
+
+/* The QPs go with their process. */
+static void end_all(struct host *host)
+{
+	struct link *link;
+
+	SLIST_FOREACH(link, &host->links, entry) {
+		if (!link->ended_at)
+			link->ended_at = now(link);
+		if (!link->stopped_at)
+			link->stopped_at = now(link);
+	}
+}
+
 static void *on_peer_open(void *arg, const struct ucm_cm_route *route)
 {
 	struct host *host = arg;
@@ -190,6 +229,7 @@ static void on_closed(void *arg, void *owner, enum ucm_cm_cause cause, const uin
 	if (cause == UCM_CM_REJECTED)
 		keep_data(link, data, len);
 	tell(link, HOST_CLOSED);
+	begin_stop(link);
 }
 
 static void on_released(void *arg, void *owner)
@@ -203,8 +243,9 @@ static void on_released(void *arg, void *owner)
 		return;
 	check(link->ended_at, "an owner is released only after its end");
 	check(!link->qp_asked ||
-	              now(link) - link->ended_at >= (UINT64_C(8) << host->config.packet_lifetime),
-	      "a connected QP is held for two packet lifetimes");
+	              (link->stopped_at && now(link) - link->stopped_at >=
+	                                           (UINT64_C(8) << host->config.packet_lifetime)),
+	      "a connected QP is held for two packet lifetimes after it has stopped");
 	tell(link, HOST_RELEASED);
 }
 
@@ -280,6 +321,7 @@ struct host *host_start(const struct ucm_cm_config *config, const struct host_ho
 	host->number = config->qpn - FIRST_QPN;
 	host->hooks = hooks;
 	host->clock = clock;
+	STAILQ_INIT(&host->to_stop);
 	if (ucm_cm_create(&host->config, &actions, host, &host->cm)) {
 		test_free(host);
 		return NULL;
@@ -297,11 +339,9 @@ void host_stop(struct host *host)
 	host->cm = NULL;
 	ucm_cm_destroy(cm);
 	check(!host->peers, "destroy closes every peer");
-	SLIST_FOREACH(link, &host->links, entry) {
+	SLIST_FOREACH(link, &host->links, entry)
 		check(link->released_at, "destroy releases every owner");
-		if (!link->ended_at)
-			link->ended_at = now(link);
-	}
+	end_all(host);
 }
 
 void host_free(struct host *host)
@@ -318,12 +358,7 @@ void host_free(struct host *host)
 
 void host_exit(struct host *host)
 {
-	struct link *link;
-
-	SLIST_FOREACH(link, &host->links, entry) {
-		if (!link->ended_at)
-			link->ended_at = now(link);
-	}
+	end_all(host);
 	ucm_cm_close_all(host->cm, *host->clock);
 }
 
@@ -337,6 +372,7 @@ void host_receive(struct host *host, const struct packet *packet)
 	else
 		from.lid = 0;
 	ucm_cm_receive(host->cm, &from, packet->bytes, packet->len, *host->clock);
+	host_stop_qps(host);
 }
 
 int host_connect(struct host *host, const struct ucm_cm_dial *dial,
@@ -369,6 +405,7 @@ static int settle(struct link *link, const struct link *before, int err)
 	      "an id is valid until its connection ends, and no longer");
 	if (err)
 		*link = *before;
+	host_stop_qps(link->host);
 	return err;
 }
 
@@ -396,6 +433,8 @@ int link_close(struct link *link)
 	link->ended_at = now(link);
 	err = ucm_cm_close(link->host->cm, link->id, now(link));
 	check(before.ended_at || !err, "a close works in every state");
+	if (!err)
+		begin_stop(link);
 	return settle(link, &before, err);
 }
 

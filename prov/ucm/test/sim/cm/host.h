@@ -20,17 +20,20 @@ enum host_event {
 	HOST_PROBE,
 	HOST_PATH_LOAD,
 	HOST_PATH_DONE,
+	HOST_STOP, /* the link owes link_stop(); only with @slow_stops */
 };
 
 /* The host's side of one connection. It is kept until the host is freed. */
 struct link {
 	SLIST_ENTRY(link) entry;
+	STAILQ_ENTRY(link) stop_entry;
 	struct host *host;
 	void *listener_owner;
 	void *user;
 	uint64_t begun_at;
 	uint64_t established_at;
 	uint64_t ended_at;
+	uint64_t stopped_at; /* its QP, if that was connected */
 	uint64_t released_at;
 	struct ucm_cm_route route;
 	struct ucm_cm_alias alias;
@@ -74,6 +77,8 @@ struct host {
 	void *user;
 	SLIST_HEAD(, link) links;    /* newest first */
 	struct ucm_cm_status status; /* the last that was traced, without its route */
+	STAILQ_HEAD(, link) to_stop;
+	bool slow_stops; /* else a QP stops as soon as the call that ended it has returned */
 	uint32_t number;
 	uint32_t peers;
 	uint64_t counters[UCM_CM_COUNTERS];
@@ -91,6 +96,8 @@ struct host *host_start(const struct ucm_cm_config *config, const struct host_ho
 void host_stop(struct host *host);
 void host_free(struct host *host);
 void host_exit(struct host *host);
+/* Without @slow_stops, follows a call into the engine that no function here has wrapped. */
+void host_stop_qps(struct host *host);
 void host_receive(struct host *host, const struct packet *packet);
 
 /* These wrap the engine's calls, and return what they return. */
@@ -100,6 +107,7 @@ int link_accept(struct link *link, const struct ucm_cm_offer *offer);
 int link_reject(struct link *link, const void *data, size_t len);
 int link_close(struct link *link);
 int link_qp_ready(struct link *link, int err);
+void link_stop(struct link *link);
 int link_propose(struct link *link, const struct ucm_cm_path *path);
 int link_path_ready(struct link *link, int err);
 

@@ -59,7 +59,7 @@ void node_receive(struct packet *packet)
 	if (node->udapl)
 		strip_extension(packet);
 	show(packet, "received");
-	host_receive(node->host, packet);
+	verify_receive(node, packet);
 	node_rearm(node);
 }
 
@@ -103,5 +103,6 @@ void node_send(struct host *host, const struct ucm_cm_route *to, const void *byt
 	check(((const uint8_t *)bytes)[OP_OFFSET] < UCM_OP_MRA || node->was_extended ||
 	              world->weather == HOSTILE,
 	      "uDAPL is never sent an op that it does not know");
+	verify_sent(from, bytes, len);
 	net_send(&from->net, &node->net, bytes, len);
 }

@@ -110,6 +110,13 @@ static bool other_end_has_ended(const struct end *end, bool by_reject)
 	return false;
 }
 
+/* A QP sends nothing of its own before its connection is established. */
+static bool has_stopped(const struct end *end)
+{
+	return end->link->stopped_at || !end->link->established_at || end->probe == PROBE_FAILED ||
+	       end->failed;
+}
+
 static void verify_cause(const struct end *end)
 {
 	bool calm = end->world->weather == CALM;
@@ -121,6 +128,7 @@ static void verify_cause(const struct end *end)
 	case UCM_CM_DISCONNECTED:
 		check(verify_partner(end)->link->ended_at,
 		      "a connection is not disconnected while its other end lives");
+		check(has_stopped(verify_partner(end)), "nor while the other QP can send");
 		break;
 	case UCM_CM_CANCELLED:
 	case UCM_CM_PEER_FAILED:
@@ -190,7 +198,8 @@ void verify_event(struct end *end, enum host_event event)
 		check(partner->loaded & 1U << link->path.lid,
 		      "the other side has loaded the path too");
 	} else if (event == HOST_RELEASED && link->established_at && !link->datagram) {
-		check(end->world->weather != CALM || partner->link->ended_at,
+		check(end->world->weather != CALM ||
+		              (partner->link->ended_at && has_stopped(partner)),
 		      "a QP is held until the other end has stopped");
 	}
 }
@@ -226,7 +235,9 @@ void verify_settled(const struct world *world)
 
 		if (end->link->ended_at)
 			check(end->link->released_at ||
-			              end->link->ended_at + 45 * UCM_SECOND > world->sim.clock.now,
+			              MAX(end->link->ended_at, end->link->stopped_at) +
+			                              45 * UCM_SECOND >
+			                      world->sim.clock.now,
 			      "an ended connection is released");
 		else
 			verify_open_end(end);

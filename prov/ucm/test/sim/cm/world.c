@@ -59,6 +59,7 @@ static void start(struct node *node)
 		return;
 	world->hosts[world->host_count++] = node->host;
 	node->host->user = node;
+	node->host->slow_stops = true;
 	if (!node->crashed_at || chance(&world->sim, 10))
 		node->udapl = chance(&world->sim, 15);
 	node->was_udapl |= node->udapl;

@@ -41,6 +41,7 @@ struct end {
 	uint32_t loaded;   /* a bit for the LID of each alternate path that it has loaded */
 	uint8_t data_len;
 	bool rejected;
+	bool owes_drep;
 	uint8_t probe; /* enum probe_state */
 	uint8_t probe_tries;
 	bool polled; /* a probe action has yet to run */
@@ -115,6 +116,10 @@ void app_act(struct node *node);
 void verify_fill(const struct end *end, uint8_t data[UCM_CM_DATA_MAX]);
 struct end *verify_partner(const struct end *end);
 void verify_event(struct end *end, enum host_event event);
+/* These hand a datagram to the engine, or have a QP stop, and check what it does. */
+void verify_receive(struct node *node, const struct packet *packet);
+void verify_stop(struct end *end);
+void verify_sent(const struct node *node, const void *bytes, size_t len);
 /* Once faults have stopped and all has had time to settle. */
 void verify_settled(const struct world *world);
 /* Once everything has been closed and no timer is left. */
