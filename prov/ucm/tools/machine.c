@@ -12,6 +12,7 @@
 
 #include "util/settings.h"
 #include "verbs/mem_monitor.h"
+#include "verbs/mr_cache.h"
 
 /* Less than this holds the buffers of only some dozens of rxm connections. */
 #define AMPLE_MEMLOCK (256UL << 20)
@@ -143,11 +144,16 @@ void check_userfaultfd(void)
 	err = ucm_monitor_open(&reader);
 	if (err) {
 		finding_add("mr_cache", VERDICT_WARNING,
-		            "for faster large messages, use Linux 5.11 or later and allow the "
+		            "for faster large messages, use Linux 5.15 or later and allow the "
 		            "userfaultfd system call",
-		            "registrations are not cached: userfaultfd: %s", strerror(-err));
+		            "registrations are not cached: userfaultfd: %s",
+		            ucm_uffd_strerror(err));
 		return;
 	}
 	ucm_monitor_close(&reader);
-	finding_add("mr_cache", VERDICT_OK, NULL, "userfaultfd works, so registrations are cached");
+	finding_add("mr_cache", VERDICT_OK, NULL,
+	            "userfaultfd works, so registrations are cached%s",
+	            ucm_mr_cache_check() == UCM_MR_CHECK_FAULTS
+	                    ? " until the next page fault; see FI_UCM_MR_CACHE_CHECK"
+	                    : "");
 }

@@ -11,6 +11,7 @@
 #include "util/errors.h"
 #include "util/log.h"
 #include "util/macros.h"
+#include "util/settings.h"
 #include "verbs/mr_cache.h"
 
 /* libfabric's private flag for memory that its own layers register once. */
@@ -67,16 +68,17 @@ static unsigned int verbs_access(uint64_t access)
 
 /*
  * A key that the application gives to peers must cover its region alone and die with it. So of
- * the regions open to peers only rxm's own are cached, whose keys no application sees.
+ * the regions open to peers only rxm's own are cached, whose keys no application sees, and of
+ * those only what peers cannot write. The user may waive this.
  */
 static bool may_reuse(const struct ucm_domain *domain, uint64_t access, uint64_t requested_key,
                       uint64_t flags, const void *context)
 {
 	if (flags & FLAG_NO_CACHE)
 		return false;
-	if (!(access & (FI_REMOTE_READ | FI_REMOTE_WRITE)))
+	if (!(access & (FI_REMOTE_READ | FI_REMOTE_WRITE)) || ucm_settings()->mr_cache_remote)
 		return true;
-	return domain->send_credits && requested_key & RXM_OWN_KEY &&
+	return !(access & FI_REMOTE_WRITE) && domain->send_credits && requested_key & RXM_OWN_KEY &&
 	       requested_key < RXM_KEY_LIMIT && !context;
 }
 

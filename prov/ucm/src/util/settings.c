@@ -62,6 +62,11 @@ static const struct setting numbers[] = {
 	  "Most idle memory registrations kept; 0 is off (default: 1024)" },
 	{ FIELD(mr_cache_size), 0, UINT64_C(1) << 46, 1 << 30,
 	  "Most bytes of idle memory registrations kept; 0 is off (default: 1 GiB)" },
+	{ FIELD(mr_cache_check), 0, 2, UCM_UNSET,
+	  "Proof for a cache hit: 0 no event, 1 still watched, 2 no page fault "
+	  "(default: 1, or 2 if the kernel has guard pages)" },
+	{ FIELD(mr_cache_remote), 0, 1, 0,
+	  "1 caches keys for remote access, which then outlive their regions (default: 0)" },
 };
 
 static struct ucm_settings settings;

@@ -36,6 +36,8 @@ struct ucm_settings {
 	uint64_t qp_pool;
 	uint64_t mr_cache_count;
 	uint64_t mr_cache_size;
+	uint64_t mr_cache_check;
+	uint64_t mr_cache_remote;
 	struct ucm_port_range udp_ports;
 	char error[256]; /* what is wrong with the first bad value; empty if none is */
 };

@@ -1,51 +1,108 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 #include "verbs/mem_map.h"
 
-#include <stdio.h>
-#include <stdlib.h>
-#include <string.h>
+#include <errno.h>
+#include <sys/auxv.h>
+#include <sys/mman.h>
+#include <sys/resource.h>
+#include <sys/syscall.h>
+#include <unistd.h>
 
-/* Reads "START-END PERMISSIONS OFFSET DEVICE INODE ...". A mapping of no file has inode 0. */
-static bool parse_line(const char *line, struct ucm_range *mapping)
+#ifndef MADV_POPULATE_READ
+#define MADV_POPULATE_READ 22
+#endif
+#ifndef MADV_GUARD_INSTALL
+#define MADV_GUARD_INSTALL 102
+#endif
+
+uintptr_t ucm_page_size(void)
 {
-	char permissions[5], inode[3], *rest;
-
-	mapping->start = strtoul(line, &rest, 16);
-	mapping->end = *rest ? strtoul(rest + 1, &rest, 16) : 0;
-	return sscanf(rest, "%4s %*s %*s %2s", permissions, inode) == 2 &&
-	       strchr(permissions, 'p') && !strcmp(inode, "0");
+	return (uintptr_t)getpagesize();
 }
 
-bool ucm_mem_is_private(struct ucm_range range, struct ucm_range *extent)
+struct ucm_range ucm_range_pages(struct ucm_range range)
 {
-	FILE *maps = fopen("/proc/self/maps", "re");
-	struct ucm_range covered = { range.start, range.start };
-	char *line = NULL;
-	size_t size = 0;
+	const uintptr_t mask = ucm_page_size() - 1;
 
-	*extent = range;
-	if (!maps)
-		return false;
-	while (covered.end < range.end && getline(&line, &size, maps) > 0) {
-		struct ucm_range mapping;
-		const bool private = parse_line(line, &mapping);
+	return (struct ucm_range){ range.start & ~mask, (range.end + mask) & ~mask };
+}
 
-		if (mapping.end <= covered.end)
-			continue;
-		if (mapping.start > covered.end)
-			break;
-		if (!private) {
-			*extent = mapping;
-			break;
-		}
-		if (mapping.start < covered.start)
-			covered.start = mapping.start;
-		covered.end = mapping.end;
+/*
+ * Reading /proc/self/maps costs time for every mapping, and each QP has some. So ask mremap() to
+ * grow the range in place over the top page of the first stack, which can never succeed. It gives
+ * EFAULT unless the range is in one mapping, and otherwise ENOMEM, or EAGAIN for locked memory.
+ * The raw system call keeps other libraries' memory hooks from taking this for a change.
+ */
+static bool in_one_mapping(uintptr_t start, uintptr_t end)
+{
+	const uintptr_t top = getauxval(AT_EXECFN) & -ucm_page_size();
+
+	return start < end && end <= top &&
+	       syscall(SYS_mremap, start, end - start, top + ucm_page_size() - start, 0UL, 0UL) <
+	               0 &&
+	       (errno == ENOMEM || errno == EAGAIN);
+}
+
+/* Moves one end of @range, which is in one mapping, to that mapping's edge. */
+static struct ucm_range widen(struct ucm_range range, bool upwards)
+{
+	bool overshot = false;
+
+	for (uintptr_t step = ucm_page_size(); step >= ucm_page_size();) {
+		struct ucm_range wider = range;
+
+		if (upwards)
+			wider.end += step;
+		else
+			wider.start -= step;
+		if (ucm_range_contains(wider, range) && in_one_mapping(wider.start, wider.end))
+			range = wider;
+		else
+			overshot = true;
+		step = overshot ? step / 2 : step * 2;
 	}
-	free(line);
-	(void)fclose(maps);
-	if (covered.end < range.end)
+	return range;
+}
+
+bool ucm_mapping_prefix(struct ucm_range pages, struct ucm_range *prefix)
+{
+	const struct ucm_range first = { pages.start, pages.start + ucm_page_size() };
+
+	*prefix = pages;
+	if (in_one_mapping(pages.start, pages.end))
+		return true;
+	if (!in_one_mapping(first.start, first.end))
 		return false;
-	*extent = covered;
-	return true;
+	*prefix = widen(first, true);
+	return prefix->end <= pages.end;
+}
+
+bool ucm_mapping_find(struct ucm_range pages, struct ucm_range *mapping)
+{
+	const uintptr_t page = ucm_page_size();
+
+	*mapping = widen(widen(pages, true), false);
+	/* A neighbour that merged with it during the search would otherwise be cut in two. */
+	return in_one_mapping(mapping->start, mapping->end) &&
+	       !in_one_mapping(mapping->start - page, mapping->end) &&
+	       !in_one_mapping(mapping->start, mapping->end + page);
+}
+
+/* With no bytes, madvise() only checks that it knows the advice. */
+bool ucm_mem_has_guard_pages(void)
+{
+	return !syscall(SYS_madvise, 0UL, 0UL, MADV_GUARD_INSTALL);
+}
+
+bool ucm_mem_populate(struct ucm_range pages)
+{
+	return !syscall(SYS_madvise, pages.start, pages.end - pages.start, MADV_POPULATE_READ);
+}
+
+uint64_t ucm_mem_faults(void)
+{
+	struct rusage usage = { 0 };
+
+	getrusage(RUSAGE_SELF, &usage);
+	return (uint64_t)usage.ru_minflt + (uint64_t)usage.ru_majflt;
 }

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
-/* What kind of mapping lies under a range of this process's addresses. */
+/* Questions about this process's mappings and pages. None takes a lock or allocates. */
 #ifndef UCM_MEM_MAP_H
 #define UCM_MEM_MAP_H
 
@@ -21,10 +21,20 @@ static inline bool ucm_range_overlaps(struct ucm_range a, struct ucm_range b)
 	return a.start < b.end && b.start < a.end;
 }
 
-/*
- * Whether all of @range is private anonymous memory. If so *@extent spans the mappings that it
- * touches; if not, *@extent overlaps @range and holds nothing known to be such memory.
- */
-bool ucm_mem_is_private(struct ucm_range range, struct ucm_range *extent);
+uintptr_t ucm_page_size(void);
+/* The whole pages that @range touches. */
+struct ucm_range ucm_range_pages(struct ucm_range range);
+
+/* Gives the longest start of @pages that lies in one mapping. False if there is none. */
+bool ucm_mapping_prefix(struct ucm_range pages, struct ucm_range *prefix);
+/* Gives the whole mapping that holds @pages. False if none does, or if it changed meanwhile. */
+bool ucm_mapping_find(struct ucm_range pages, struct ucm_range *mapping);
+
+/* Whether the kernel has MADV_GUARD_INSTALL, which drops pages and tells no userfaultfd. */
+bool ucm_mem_has_guard_pages(void);
+/* Faults in those of @pages that are absent. Returns whether all are now present. */
+bool ucm_mem_populate(struct ucm_range pages);
+/* The page faults of all the threads that this process has had. */
+uint64_t ucm_mem_faults(void);
 
 #endif

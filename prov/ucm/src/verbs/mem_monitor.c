@@ -2,37 +2,43 @@
 #include "verbs/mem_monitor.h"
 
 #include <errno.h>
-#include <fcntl.h>
 #include <linux/userfaultfd.h>
 #include <sched.h>
 #include <stdatomic.h>
 #include <stdlib.h>
-#include <sys/ioctl.h>
-#include <sys/syscall.h>
+#include <sys/mman.h>
 #include <unistd.h>
 
 #include "util/lock.h"
 #include "util/macros.h"
 #include "util/os.h"
 
-#ifndef UFFD_USER_MODE_ONLY
-#define UFFD_USER_MODE_ONLY 1
-#endif
+/* Ending a watch walks the mapping's pages. None starts for this many times as long afterwards. */
+#define PAUSE_FACTOR 50
+#define PAUSE_MAX UCM_SECOND
 
-struct logged_range {
-	_Atomic uintptr_t start;
-	_Atomic uintptr_t end;
+#define ALL_MEMORY ((struct ucm_range){ 0, UINTPTR_MAX })
+
+/* A ring with one writer, which never waits for the readers. */
+struct change_log {
+	_Atomic uint64_t count;
+	struct {
+		_Atomic uintptr_t start;
+		_Atomic uintptr_t end;
+	} ranges[UCM_MONITOR_LOG];
 };
 
 struct ucm_monitor {
 	atomic_int uffd; /* -1 once stopped */
 	int stop_fd;
+	void *unreadable; /* a page with PROT_NONE */
 	pthread_t thread;
 	size_t readers;      /* under process_lock */
-	atomic_uint forks;   /* times that the process has forked */
 	atomic_uint reading; /* odd from before the thread reads events until it has logged them */
-	_Atomic uint64_t logged;
-	struct logged_range log[UCM_MONITOR_LOG];
+	atomic_int credits;
+	_Atomic uint64_t paused_until;
+	struct change_log events;  /* written by the thread */
+	struct change_log watches; /* written under process_lock */
 };
 
 /* Guards the two below, and is held across fork. The monitor's thread never takes it. */
@@ -41,18 +47,71 @@ static struct ucm_monitor *running;
 static pthread_once_t fork_handlers_once = PTHREAD_ONCE_INIT;
 static int fork_handlers_err;
 
-static void log_event(struct ucm_monitor *monitor, const struct uffd_msg *event)
+static void log_append(struct change_log *log, struct ucm_range range)
 {
-	struct logged_range *slot = &monitor->log[monitor->logged % UCM_MONITOR_LOG];
+	const size_t at = log->count % UCM_MONITOR_LOG;
 
-	if (event->event == UFFD_EVENT_REMAP) {
-		slot->start = (uintptr_t)event->arg.remap.from;
-		slot->end = (uintptr_t)(event->arg.remap.from + event->arg.remap.len);
-	} else {
-		slot->start = (uintptr_t)event->arg.remove.start;
-		slot->end = (uintptr_t)event->arg.remove.end;
+	log->ranges[at].start = range.start;
+	log->ranges[at].end = range.end;
+	log->count++;
+}
+
+/* Returns where to go on from. */
+static uint64_t log_replay(const struct change_log *log, uint64_t first,
+                           void (*changed)(void *arg, struct ucm_range range), void *arg)
+{
+	const uint64_t end = log->count;
+
+	for (uint64_t i = first; i != end && end - first < UCM_MONITOR_LOG; i++) {
+		const size_t at = i % UCM_MONITOR_LOG;
+
+		changed(arg, (struct ucm_range){ log->ranges[at].start, log->ranges[at].end });
 	}
-	monitor->logged++;
+	/* Checked last, since the writer may have overwritten slots while they were read. */
+	if (log->count - first >= UCM_MONITOR_LOG)
+		changed(arg, ALL_MEMORY);
+	return end;
+}
+
+static void end_watch_at(struct ucm_monitor *monitor, uintptr_t address)
+{
+	const uint64_t start = ucm_now();
+	struct ucm_range mapping;
+	uint64_t end;
+
+	if (!ucm_mapping_find((struct ucm_range){ address, address + ucm_page_size() }, &mapping))
+		return;
+	ucm_uffd_unwatch(monitor->uffd, mapping);
+	log_append(&monitor->events, mapping);
+	end = ucm_now();
+	monitor->paused_until = end + MIN((end - start) * PAUSE_FACTOR, PAUSE_MAX);
+}
+
+/* The watch moves with the mapping, which may also have grown, perhaps to where one was lost. */
+static void handle_move(struct ucm_monitor *monitor, uintptr_t from, uintptr_t to, uintptr_t len)
+{
+	const struct ucm_range moved = { to, to + len };
+	struct ucm_range mapping;
+
+	log_append(&monitor->events, (struct ucm_range){ from, from + len });
+	log_append(&monitor->events, ucm_mapping_find(moved, &mapping) ? mapping : ALL_MEMORY);
+}
+
+static void handle_event(struct ucm_monitor *monitor, const struct uffd_msg *event)
+{
+	if (event->event == UFFD_EVENT_REMAP) {
+		handle_move(monitor, (uintptr_t)event->arg.remap.from,
+		            (uintptr_t)event->arg.remap.to, (uintptr_t)event->arg.remap.len);
+		return;
+	}
+	log_append(&monitor->events, (struct ucm_range){ (uintptr_t)event->arg.remove.start,
+	                                                 (uintptr_t)event->arg.remove.end });
+	if (event->event != UFFD_EVENT_REMOVE)
+		return;
+	if (monitor->credits > 0)
+		monitor->credits--;
+	else
+		end_watch_at(monitor, (uintptr_t)event->arg.remove.start);
 }
 
 static void *monitor_run(void *arg)
@@ -70,36 +129,17 @@ static void *monitor_run(void *arg)
 		monitor->reading++;
 		len = read(fds[0].fd, events, sizeof(events));
 		for (ssize_t i = 0; i < len / (ssize_t)sizeof(*events); i++)
-			log_event(monitor, &events[i]);
+			handle_event(monitor, &events[i]);
 		monitor->reading++;
 	}
-	/* This ends every watch. It cannot wait: a thread's exit discards its stack. */
+	/*
+	 * Close the userfaultfd first. Thread exit discards the stack, and a watched stack would
+	 * block on an event that nobody reads.
+	 */
 	monitor->uffd = -1;
 	if (!(fds[0].revents & POLLNVAL))
 		close(fds[0].fd);
 	return NULL;
-}
-
-static int uffd_open(void)
-{
-	struct uffdio_api api = {
-		.api = UFFD_API,
-		.features = UFFD_FEATURE_EVENT_UNMAP | UFFD_FEATURE_EVENT_REMOVE |
-		            UFFD_FEATURE_EVENT_REMAP | UFFD_FEATURE_PAGEFAULT_FLAG_WP,
-	};
-	/* User mode needs no privilege, but kernels before 5.11 do not know it. */
-	int fd = (int)syscall(SYS_userfaultfd, O_CLOEXEC | O_NONBLOCK | UFFD_USER_MODE_ONLY);
-
-	if (fd < 0 && errno == EINVAL)
-		fd = (int)syscall(SYS_userfaultfd, O_CLOEXEC | O_NONBLOCK);
-	if (fd < 0)
-		return -errno;
-	/* Where the processor cannot write-protect, older kernels only clear the bit. */
-	if (ioctl(fd, UFFDIO_API, &api) || !(api.features & UFFD_FEATURE_PAGEFAULT_FLAG_WP)) {
-		close(fd);
-		return -EOPNOTSUPP;
-	}
-	return fd;
 }
 
 static int monitor_start(void)
@@ -109,18 +149,27 @@ static int monitor_start(void)
 
 	if (!monitor)
 		return -ENOMEM;
-	monitor->uffd = err = uffd_open();
+	monitor->credits = UCM_MONITOR_CREDITS;
+	monitor->uffd = err = ucm_uffd_open();
 	if (err < 0)
 		goto free_monitor;
 	err = monitor->stop_fd = ucm_signal_open();
 	if (err < 0)
 		goto close_uffd;
+	monitor->unreadable =
+	        mmap(NULL, ucm_page_size(), PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+	if (monitor->unreadable == MAP_FAILED) {
+		err = -ENOMEM;
+		goto close_stop_fd;
+	}
 	err = ucm_thread_start(&monitor->thread, "ucm-memory", monitor_run, monitor);
 	if (err)
-		goto close_stop_fd;
+		goto unmap;
 	running = monitor;
 	return 0;
 
+unmap:
+	munmap(monitor->unreadable, ucm_page_size());
 close_stop_fd:
 	close(monitor->stop_fd);
 close_uffd:
@@ -143,11 +192,11 @@ static void before_fork(void)
 	ucm_lock(&process_lock);
 }
 
-/* Before Linux 5.12 the parent's next write to a pinned page gives it a new one, unannounced. */
+/* A kernel that shares a pinned page with the child gives the parent a new one, unannounced. */
 static void after_fork_in_parent(void)
 {
 	if (running)
-		running->forks++;
+		log_append(&running->watches, ALL_MEMORY);
 	ucm_unlock(&process_lock);
 }
 
@@ -157,6 +206,7 @@ static void after_fork_in_child(void)
 	if (running) {
 		close(atomic_exchange(&running->uffd, -1));
 		close(running->stop_fd);
+		running->reading = 0;
 		running = NULL;
 	}
 	ucm_unlock(&process_lock);
@@ -179,7 +229,8 @@ int ucm_monitor_open(struct ucm_monitor_reader *reader)
 	err = running ? 0 : monitor_start();
 	if (running) {
 		running->readers++;
-		*reader = (struct ucm_monitor_reader){ running, running->logged, running->forks };
+		*reader = (struct ucm_monitor_reader){ running, running->events.count,
+			                               running->watches.count };
 	}
 	ucm_unlock(&process_lock);
 	return err;
@@ -191,66 +242,62 @@ void ucm_monitor_close(struct ucm_monitor_reader *reader)
 	if (!--reader->monitor->readers) {
 		if (reader->monitor == running)
 			monitor_stop();
+		munmap(reader->monitor->unreadable, ucm_page_size());
 		free(reader->monitor);
 	}
 	ucm_unlock(&process_lock);
 	reader->monitor = NULL;
 }
 
-void ucm_monitor_unload(void)
+int ucm_monitor_uffd(const struct ucm_monitor_reader *reader)
+{
+	return reader->monitor->uffd;
+}
+
+int ucm_monitor_anyone_watches(const struct ucm_monitor_reader *reader, uintptr_t address)
+{
+	return ucm_uffd_anyone_watches(reader->monitor->uffd, address, reader->monitor->unreadable);
+}
+
+static void log_watch(struct ucm_monitor *monitor, struct ucm_range mapping)
 {
 	ucm_lock(&process_lock);
-	if (running)
-		monitor_stop();
+	log_append(&monitor->watches, mapping);
 	ucm_unlock(&process_lock);
 }
 
-/* In write-protect mode with no page protected, events come but page faults never do. */
-int ucm_monitor_watch(const struct ucm_monitor_reader *reader, struct ucm_range range)
+int ucm_monitor_watch(const struct ucm_monitor_reader *reader, struct ucm_range mapping)
 {
-	struct uffdio_register request = {
-		.range = { .start = range.start, .len = range.end - range.start },
-		.mode = UFFDIO_REGISTER_MODE_WP,
-	};
+	struct ucm_monitor *monitor = reader->monitor;
 
-	return ioctl(reader->monitor->uffd, UFFDIO_REGISTER, &request) ? -errno : 0;
+	if (ucm_now() < monitor->paused_until)
+		return -EAGAIN;
+	/* Logged first, so that whoever finds the new watch also finds this. */
+	log_watch(monitor, mapping);
+	return ucm_uffd_watch(monitor->uffd, mapping);
 }
 
-/*
- * The kernel frees an address before it announces that, so a second thread can map it and come
- * here first. Only the kernel knows: from the start of a change until its event has been read it
- * answers this empty request with EAGAIN, and otherwise with EINVAL.
- */
-static bool all_events_read(const struct ucm_monitor *monitor)
+void ucm_monitor_unwatch(const struct ucm_monitor_reader *reader, struct ucm_range mapping)
 {
-	struct uffdio_writeprotect nothing = { 0 };
-
-	return ioctl(monitor->uffd, UFFDIO_WRITEPROTECT, &nothing) && errno == EINVAL;
+	ucm_uffd_unwatch(reader->monitor->uffd, mapping);
+	log_watch(reader->monitor, mapping);
 }
 
-bool ucm_monitor_replay(struct ucm_monitor_reader *reader,
+/* Threads that race here may pass the limit by one each, which does no harm. */
+void ucm_monitor_earn_credit(const struct ucm_monitor_reader *reader)
+{
+	if (reader->monitor->credits < UCM_MONITOR_CREDITS)
+		reader->monitor->credits++;
+}
+
+void ucm_monitor_replay(struct ucm_monitor_reader *reader,
                         void (*changed)(void *arg, struct ucm_range range), void *arg)
 {
 	const struct ucm_monitor *monitor = reader->monitor;
-	const bool complete = all_events_read(monitor);
 	const unsigned int reading = monitor->reading;
-	const unsigned int forks = monitor->forks;
-	const uint64_t first = reader->next;
-	uint64_t end;
 
-	while (complete && reading % 2 && monitor->reading == reading)
+	while (reading % 2 && monitor->reading == reading)
 		sched_yield();
-
-	end = monitor->logged;
-	for (uint64_t i = first; i != end && end - first < UCM_MONITOR_LOG; i++) {
-		const struct logged_range *slot = &monitor->log[i % UCM_MONITOR_LOG];
-
-		changed(arg, (struct ucm_range){ slot->start, slot->end });
-	}
-	/* Checked last, since the thread may have overwritten slots while they were read. */
-	if (monitor->logged - first >= UCM_MONITOR_LOG || forks != reader->forks)
-		changed(arg, (struct ucm_range){ 0, UINTPTR_MAX });
-	reader->next = end;
-	reader->forks = forks;
-	return complete;
+	reader->next_event = log_replay(&monitor->events, reader->next_event, changed, arg);
+	reader->next_watch = log_replay(&monitor->watches, reader->next_watch, changed, arg);
 }

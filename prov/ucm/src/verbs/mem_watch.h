@@ -7,13 +7,12 @@
 
 #include "verbs/mem_monitor.h"
 
-#define UCM_WATCH_AREAS 32
+#define UCM_WATCH_REFUSALS 32
 
-/* A recent verdict on some mappings, which saves reading the process's map again. */
-struct ucm_mem_watch_area {
+/* Memory that could not be watched. Nothing says when it goes, so the verdict wears out. */
+struct ucm_mem_watch_refusal {
 	struct ucm_range range;
-	/* 0 if it is watched. Otherwise nothing says when it goes, so the verdict wears out. */
-	unsigned int refusals_left;
+	unsigned int uses_left;
 };
 
 /* Zero it and set @changed before use. The owner serialises the calls. */
@@ -21,16 +20,26 @@ struct ucm_mem_watch {
 	void (*changed)(struct ucm_mem_watch *watch, struct ucm_range range);
 	struct ucm_monitor_reader reader;
 	bool unavailable;
-	struct ucm_mem_watch_area areas[UCM_WATCH_AREAS];
-	size_t next_area;
-	size_t fruitless; /* unknown ranges met since the owner last gained from a watch; it zeroes
-	                     this */
+	struct ucm_mem_watch_refusal refusals[UCM_WATCH_REFUSALS];
+	size_t next_refusal;
+	size_t fruitless; /* unwatched mappings met since the last cache hit */
 };
 
 /* Reports changes, starting the monitor if need be. After false, trust and add nothing for now. */
 bool ucm_mem_watch_update(struct ucm_mem_watch *watch);
-/* After a successful update: returns whether changes to @range will be reported from now on. */
+
+/* These follow a successful update, and the first two may report more changes. */
+
+/* Returns whether changes to @range will be reported from now on. */
 bool ucm_mem_watch_add(struct ucm_mem_watch *watch, struct ucm_range range);
+/*
+ * A watch can end with no event: shmat() may replace the mapping, and another userfaultfd may
+ * unregister it. If that has happened to @range, which was added, this reports it as changed.
+ */
+void ucm_mem_watch_confirm(struct ucm_mem_watch *watch, struct ucm_range range);
+/* Says that watching has paid off. */
+void ucm_mem_watch_hit(struct ucm_mem_watch *watch);
+
 void ucm_mem_watch_close(struct ucm_mem_watch *watch);
 
 #endif

@@ -6,13 +6,15 @@
 #include <string.h>
 #include <sys/queue.h>
 #include <sys/resource.h>
-#include <unistd.h>
 
 #include "util/lock.h"
 #include "util/macros.h"
+#include "util/settings.h"
 #include "verbs/mem_watch.h"
 
-#define REUSABLE_ACCESS ((unsigned int)(IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_READ))
+#define REUSABLE_ACCESS                                                   \
+	((unsigned int)(IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_READ | \
+	                IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_ATOMIC))
 
 struct slot {
 	struct ucm_range range;
@@ -32,10 +34,12 @@ struct index {
 struct ucm_registration {
 	struct ibv_mr *mr;
 	struct ucm_range range;
+	uint64_t faults; /* the process's count just after registering, for UCM_MR_CHECK_FAULTS */
 	/* These are under the cache's lock. */
+	bool changed;        /* while it was pending */
 	struct index *index; /* NULL if nobody else will be given it */
 	size_t users;
-	TAILQ_ENTRY(ucm_registration) link; /* idle or dead, while it has no user */
+	TAILQ_ENTRY(ucm_registration) link; /* pending, idle or dead */
 };
 
 TAILQ_HEAD(registration_queue, ucm_registration);
@@ -45,13 +49,14 @@ struct ucm_mr_cache {
 	struct ucm_counters *counters;
 	size_t max_count;
 	size_t max_bytes;
-	size_t page_size;
+	enum ucm_mr_check check;
 
 	/* Guards the rest. It is not held while the adapter registers or deregisters. */
 	struct ucm_lock lock;
 	struct ucm_mem_watch watch;
 	struct index indexes[REUSABLE_ACCESS + 1];
-	struct registration_queue idle; /* longest unused first */
+	struct registration_queue pending; /* watched, and being registered */
+	struct registration_queue idle;    /* longest unused first */
 	size_t idle_count;
 	size_t idle_bytes;
 	struct registration_queue dead; /* to deregister once the lock is dropped */
@@ -97,16 +102,18 @@ static bool index_reserve(struct index *index)
 	return true;
 }
 
-static size_t pinned_bytes(const struct ucm_mr_cache *cache, struct ucm_range range)
+static size_t pinned_bytes(struct ucm_range range)
 {
-	return ((range.end - 1) | (cache->page_size - 1)) - (range.start & -cache->page_size) + 1;
+	const struct ucm_range pages = ucm_range_pages(range);
+
+	return pages.end - pages.start;
 }
 
 static void idle_remove(struct ucm_mr_cache *cache, struct ucm_registration *registration)
 {
 	TAILQ_REMOVE(&cache->idle, registration, link);
 	cache->idle_count--;
-	cache->idle_bytes -= pinned_bytes(cache, registration->range);
+	cache->idle_bytes -= pinned_bytes(registration->range);
 }
 
 /* Ends reuse of the slots from @first up to @end. Those in use live on until they are put. */
@@ -141,7 +148,10 @@ static void trim(struct ucm_mr_cache *cache, size_t max_count)
 static void invalidate(struct ucm_mem_watch *watch, struct ucm_range range)
 {
 	struct ucm_mr_cache *cache = ucm_container_of(watch, struct ucm_mr_cache, watch);
+	struct ucm_registration *pending;
 
+	TAILQ_FOREACH(pending, &cache->pending, link)
+		pending->changed |= ucm_range_overlaps(pending->range, range);
 	for (size_t access = 0; access < ARRAY_SIZE(cache->indexes); access++) {
 		struct index *index = &cache->indexes[access];
 		const size_t first = index_search(index, range.start);
@@ -201,6 +211,13 @@ static bool unlock_and_reap(struct ucm_mr_cache *cache)
 	return any;
 }
 
+enum ucm_mr_check ucm_mr_cache_check(void)
+{
+	if (ucm_settings()->mr_cache_check != UCM_UNSET)
+		return (enum ucm_mr_check)ucm_settings()->mr_cache_check;
+	return ucm_mem_has_guard_pages() ? UCM_MR_CHECK_FAULTS : UCM_MR_CHECK_WATCH;
+}
+
 int ucm_mr_cache_create(struct ibv_pd *pd, size_t max_count, size_t max_bytes,
                         struct ucm_counters *counters, struct ucm_mr_cache **cache)
 {
@@ -215,9 +232,10 @@ int ucm_mr_cache_create(struct ibv_pd *pd, size_t max_count, size_t max_bytes,
 	created->counters = counters;
 	created->max_count = max_count;
 	created->max_bytes = max_count ? max_bytes : 0;
-	created->page_size = (size_t)sysconf(_SC_PAGESIZE);
+	created->check = ucm_mr_cache_check();
 	created->watch.changed = invalidate;
 	ucm_lock_init(&created->lock, UCM_RANK_TABLE);
+	TAILQ_INIT(&created->pending);
 	TAILQ_INIT(&created->idle);
 	TAILQ_INIT(&created->dead);
 	*cache = created;
@@ -234,11 +252,6 @@ void ucm_mr_cache_destroy(struct ucm_mr_cache *cache)
 	free(cache);
 }
 
-void ucm_mr_cache_unload(void)
-{
-	ucm_monitor_unload();
-}
-
 bool ucm_mr_cache_flush(struct ucm_mr_cache *cache)
 {
 	ucm_lock(&cache->lock);
@@ -246,78 +259,126 @@ bool ucm_mr_cache_flush(struct ucm_mr_cache *cache)
 	return unlock_and_reap(cache);
 }
 
-/* On a miss, *@watched says whether a new registration of @range may be kept. */
-static struct ucm_registration *take_cached(struct ucm_mr_cache *cache, const struct index *index,
-                                            struct ucm_range range, bool *watched)
+/* A page that was dropped with no event can come back only through a fault. */
+static bool no_page_is_new(const struct ucm_registration *registration, struct ucm_range range)
 {
-	struct ucm_registration *found = NULL;
+	return ucm_mem_populate(ucm_range_pages(range)) && ucm_mem_faults() == registration->faults;
+}
 
-	ucm_lock(&cache->lock);
-	if (ucm_mem_watch_update(&cache->watch)) {
+/* A registration that covers @range and has its present pages, or NULL. */
+static struct ucm_registration *find_current(struct ucm_mr_cache *cache, struct index *index,
+                                             struct ucm_range range)
+{
+	struct ucm_registration *found = index_find(index, range);
+
+	if (found && cache->check >= UCM_MR_CHECK_WATCH) {
+		ucm_mem_watch_confirm(&cache->watch, range);
 		found = index_find(index, range);
-		if (!found)
-			*watched = ucm_mem_watch_add(&cache->watch, range);
-		else if (!found->users++)
-			idle_remove(cache, found);
 	}
-	if (found)
-		cache->watch.fruitless = 0;
-	unlock_and_reap(cache);
+	if (found && cache->check >= UCM_MR_CHECK_FAULTS && !no_page_is_new(found, range)) {
+		invalidate(&cache->watch, range);
+		found = NULL;
+	}
 	return found;
 }
 
-static int register_new(struct ucm_mr_cache *cache, const void *buf, size_t len,
-                        unsigned int access, struct ucm_registration **registration)
+static struct ucm_registration *registration_new(struct ucm_range range)
 {
 	struct ucm_registration *created = calloc(1, sizeof(*created));
+
+	if (created) {
+		created->range = range;
+		created->users = 1;
+	}
+	return created;
+}
+
+/* Returns a registration that serves, or a pending one, which has no region yet, or NULL. */
+static struct ucm_registration *look_up(struct ucm_mr_cache *cache, struct index *index,
+                                        struct ucm_range range)
+{
+	struct ucm_registration *registration;
+
+	if (!ucm_mem_watch_update(&cache->watch))
+		return NULL;
+	registration = find_current(cache, index, range);
+	if (registration) {
+		if (!registration->users++)
+			idle_remove(cache, registration);
+		ucm_mem_watch_hit(&cache->watch);
+	} else if (ucm_mem_watch_add(&cache->watch, range)) {
+		registration = registration_new(range);
+		if (registration)
+			TAILQ_INSERT_TAIL(&cache->pending, registration, link);
+	}
+	return registration;
+}
+
+static int register_memory(struct ucm_mr_cache *cache, const void *buf, size_t len,
+                           unsigned int access, struct ibv_mr **mr)
+{
 	int err = 0;
 
-	if (!created)
-		return -ENOMEM;
 	/* A bad address is the caller's fault. Anything else may be for want of what is idle. */
-	for (int attempt = 0; attempt < 2 && !created->mr; attempt++) {
+	for (int attempt = 0; attempt < 2; attempt++) {
 		if (attempt && (err == -EFAULT || !ucm_mr_cache_flush(cache)))
 			break;
-		created->mr = ibv_reg_mr(cache->pd, (void *)buf, len, access);
+		*mr = ibv_reg_mr(cache->pd, (void *)buf, len, access);
+		if (*mr) {
+			ucm_count(&cache->counters->mr_cache_misses);
+			return 0;
+		}
 		err = errno ? -errno : -EIO;
 	}
-	if (!created->mr) {
-		free(created);
-		return err;
-	}
-	created->range = (struct ucm_range){ (uintptr_t)buf, (uintptr_t)buf + len };
-	created->users = 1;
-	ucm_count(&cache->counters->mr_cache_misses);
-	*registration = created;
-	return 0;
+	return err;
+}
+
+static void end_pending(struct ucm_mr_cache *cache, struct index *index,
+                        struct ucm_registration *registration)
+{
+	ucm_lock(&cache->lock);
+	TAILQ_REMOVE(&cache->pending, registration, link);
+	if (registration->mr && !registration->changed)
+		index_add(cache, index, registration);
+	if (cache->check >= UCM_MR_CHECK_FAULTS)
+		registration->faults = ucm_mem_faults();
+	unlock_and_reap(cache);
 }
 
 int ucm_mr_cache_get(struct ucm_mr_cache *cache, const void *buf, size_t len, unsigned int access,
                      bool reuse, struct ucm_registration **registration)
 {
 	const struct ucm_range range = { (uintptr_t)buf, (uintptr_t)buf + len };
-	bool watched = false;
+	struct ucm_registration *taken = NULL;
+	bool pending;
 	int err;
 
 	if (range.end <= range.start)
 		return -EINVAL;
 	if (reuse && !(access & ~REUSABLE_ACCESS) &&
-	    MAX(len, pinned_bytes(cache, range)) <= cache->max_bytes) {
-		struct ucm_registration *found =
-		        take_cached(cache, &cache->indexes[access], range, &watched);
-
-		if (found) {
-			ucm_count(&cache->counters->mr_cache_hits);
-			*registration = found;
-			return 0;
-		}
-	}
-	err = register_new(cache, buf, len, access, registration);
-	if (!err && watched) {
+	    MAX(len, pinned_bytes(range)) <= cache->max_bytes) {
 		ucm_lock(&cache->lock);
-		index_add(cache, &cache->indexes[access], *registration);
+		taken = look_up(cache, &cache->indexes[access], range);
 		unlock_and_reap(cache);
 	}
+	if (taken && taken->mr) {
+		ucm_count(&cache->counters->mr_cache_hits);
+		*registration = taken;
+		return 0;
+	}
+
+	pending = taken;
+	if (!pending)
+		taken = registration_new(range);
+	if (!taken)
+		return -ENOMEM;
+	err = register_memory(cache, buf, len, access, &taken->mr);
+	if (pending)
+		end_pending(cache, &cache->indexes[access], taken);
+	if (err)
+		free(taken);
+	else
+		*registration = taken;
 	return err;
 }
 
@@ -335,7 +396,7 @@ int ucm_mr_cache_put(struct ucm_mr_cache *cache, struct ucm_registration *regist
 	if (!last && !--registration->users) {
 		TAILQ_INSERT_TAIL(&cache->idle, registration, link);
 		cache->idle_count++;
-		cache->idle_bytes += pinned_bytes(cache, registration->range);
+		cache->idle_bytes += pinned_bytes(registration->range);
 		trim(cache, cache->max_count);
 	}
 	unlock_and_reap(cache);

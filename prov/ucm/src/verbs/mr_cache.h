@@ -11,6 +11,17 @@
 struct ucm_mr_cache;
 struct ucm_registration;
 
+/* What a hit has to show. Each includes those before it. The values are FI_UCM_MR_CACHE_CHECK's. */
+enum ucm_mr_check {
+	UCM_MR_CHECK_EVENTS, /* userfaultfd has reported no change */
+	UCM_MR_CHECK_WATCH,  /* it still watches the buffer */
+	UCM_MR_CHECK_FAULTS, /* the pages are present, and the process has had no page fault since
+	                      */
+};
+
+/* The setting, or else the least that this kernel needs. */
+enum ucm_mr_check ucm_mr_cache_check(void);
+
 /*
  * Keeps at most @max_count idle registrations and @max_bytes; 0 for either turns caching off.
  * It also leaves half of RLIMIT_MEMLOCK to others.
@@ -18,13 +29,11 @@ struct ucm_registration;
 int ucm_mr_cache_create(struct ibv_pd *pd, size_t max_count, size_t max_bytes,
                         struct ucm_counters *counters, struct ucm_mr_cache **cache);
 void ucm_mr_cache_destroy(struct ucm_mr_cache *cache);
-/* Stops the threads of caches that were never destroyed, before the provider is unloaded. */
-void ucm_mr_cache_unload(void);
 
 /*
  * Registers @len bytes, which is not 0, with exactly the verbs @access. With @reuse the keys may
- * cover more than was asked and stay valid after the put; without it they do neither. Access for
- * remote writes or atomics is never reused. Returns 0 or a negative errno, and does not log.
+ * cover more than was asked and stay valid after the put; without it they do neither.
+ * Returns 0 or a negative errno, and does not log.
  */
 int ucm_mr_cache_get(struct ucm_mr_cache *cache, const void *buf, size_t len, unsigned int access,
                      bool reuse, struct ucm_registration **registration);

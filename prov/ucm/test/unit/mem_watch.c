@@ -6,6 +6,7 @@
 #include <stdatomic.h>
 #include <string.h>
 #include <sys/mman.h>
+#include <sys/shm.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -59,9 +60,14 @@ static bool take_change(void)
 
 static bool add(const char *memory, size_t size)
 {
+	bool added;
+
 	take_change();
 	subject = (struct ucm_range){ (uintptr_t)memory, (uintptr_t)memory + size };
-	return ucm_mem_watch_add(&watch, subject);
+	added = ucm_mem_watch_add(&watch, subject);
+	/* A new watch counts as a change. */
+	subject_changed = false;
+	return added;
 }
 
 static char *map_and_add(void)
@@ -146,8 +152,10 @@ Test(mem_watch, a_reader_that_falls_behind_misses_nothing)
 	char *busy = map_and_add();
 
 	cr_assert_eq(munmap(map_and_add(), SIZE), 0);
-	for (unsigned int i = 0; i < 2 * UCM_MONITOR_LOG; i++)
+	for (unsigned int i = 0; i < 2 * UCM_MONITOR_LOG; i++) {
+		ucm_mem_watch_hit(&watch);
 		cr_assert_eq(madvise(busy, 1, MADV_DONTNEED), 0);
+	}
 	cr_assert(take_change());
 }
 
@@ -170,13 +178,72 @@ Test(mem_watch, a_child_trusts_nothing_and_holds_nothing_up)
 	cr_assert_eq(status, 0);
 }
 
-Test(mem_watch, after_an_unload_nothing_is_trusted_or_held_up)
+Test(mem_watch, the_edges_of_a_mapping_are_found_exactly)
 {
-	char *memory = map_and_add();
+	const uintptr_t page = ucm_page_size();
 
-	ucm_monitor_unload();
-	cr_assert_not(ucm_mem_watch_update(&watch));
-	cr_assert_eq(munmap(memory, SIZE), 0);
+	for (uintptr_t pages = 1; pages < 40; pages++) {
+		char *fenced = map(NULL, (pages + 2) * page, PRIVATE);
+		const uintptr_t start = (uintptr_t)fenced + page, end = start + pages * page;
+		struct ucm_range found;
+
+		cr_assert_eq(mprotect(fenced, page, PROT_NONE), 0);
+		cr_assert_eq(munmap(fenced + (pages + 1) * page, page), 0);
+		for (uintptr_t at = start; at < end; at += page) {
+			cr_assert(ucm_mapping_find((struct ucm_range){ at, at + page }, &found));
+			cr_assert(found.start == start && found.end == end);
+			cr_assert(ucm_mapping_prefix((struct ucm_range){ at, end + page }, &found));
+			cr_assert(found.start == at && found.end == end);
+		}
+		cr_assert_not(ucm_mapping_find((struct ucm_range){ start - page, end }, &found));
+		cr_assert_not(ucm_mapping_prefix((struct ucm_range){ end, end + page }, &found));
+		cr_assert_not(ucm_mapping_prefix((struct ucm_range){ -page, 0 }, &found));
+	}
+}
+
+Test(mem_watch, data_stack_locked_memory_and_two_mappings_can_be_watched)
+{
+	static char data[4 * SIZE];
+	char *two = map(NULL, 2 * SIZE, PRIVATE), *locked = map(NULL, SIZE, PRIVATE | MAP_LOCKED);
+	char stack[SIZE];
+
+	cr_assert_eq(mprotect(two, SIZE, PROT_READ), 0);
+	cr_assert(add(data + SIZE, SIZE) && add(stack, SIZE / 2) && add(locked, SIZE));
+	cr_assert(add(two, 2 * SIZE));
+	ucm_mem_watch_confirm(&watch, subject);
+	cr_assert_not(take_change());
+	cr_assert_eq(munmap(two + SIZE, SIZE), 0);
+	cr_assert(take_change());
+}
+
+Test(mem_watch, a_watch_that_shmat_ended_is_not_confirmed)
+{
+	const int id = shmget(IPC_PRIVATE, SIZE, 0600);
+	char *memory = map_and_add();
+	const void *attached = shmat(id, memory, SHM_REMAP);
+
+	cr_assert_eq(shmctl(id, IPC_RMID, NULL), 0);
+	cr_assert_eq(attached, memory);
+	ucm_mem_watch_confirm(&watch, subject);
+	cr_assert(take_change());
+	cr_assert_not(add(memory, SIZE));
+}
+
+Test(mem_watch, discards_end_a_watch_that_does_not_pay_for_them)
+{
+	char *memory = map(NULL, 3 * SIZE, PRIVATE);
+
+	cr_assert(add(memory + SIZE, SIZE));
+	for (int i = 0; i < 3 * UCM_MONITOR_CREDITS; i++) {
+		ucm_mem_watch_hit(&watch);
+		cr_assert_eq(madvise(memory, 1, MADV_DONTNEED), 0);
+		cr_assert_not(take_change());
+	}
+	for (int i = 0; i <= UCM_MONITOR_CREDITS; i++)
+		cr_assert_eq(madvise(memory, 1, MADV_DONTNEED), 0);
+	cr_assert(take_change());
+	cr_assert_eq(ucm_monitor_anyone_watches(&watch.reader, (uintptr_t)memory), 0);
+	cr_assert_neq(mremap(memory, 3 * SIZE, 64 * SIZE, MREMAP_MAYMOVE), MAP_FAILED);
 }
 
 static void *unmap(void *memory)
