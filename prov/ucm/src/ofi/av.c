@@ -54,7 +54,8 @@ struct ucm_av_entry {
 static struct source source_of(const struct ucm_av *av, const uint8_t gid[16], uint16_t lid,
                                uint32_t qpn)
 {
-	struct source source = { .qpn = qpn };
+	/* Senders that differ only in bits which the driver loses cannot be told apart. */
+	struct source source = { .qpn = qpn & ~av->domain->dev->port.driver->src_qp_lost };
 
 	if (av->domain->dev->lid_routed)
 		source.lid = lid;
