@@ -203,14 +203,14 @@ void app_event(struct link *link, enum host_event event)
 void app_listen(struct node *node, uint32_t slot)
 {
 	struct world *world = node->world;
-	struct ucm_cm_listener **listener = &node->listeners[slot];
+	struct listener *listener = &node->listeners[slot];
 	struct ucm_cm_route remote = host_route(choose(&world->sim, world->node_count), 0);
 	struct ucm_cm_binding binding = { 0 };
 	uint16_t port = WORLD_PORT + (slot == 1);
 
-	if (*listener) {
-		ucm_cm_unbind(node->host->cm, *listener);
-		*listener = NULL;
+	if (listener->cm) {
+		ucm_cm_unbind(node->host->cm, listener->cm);
+		listener->cm = NULL;
 		return;
 	}
 	if (slot && chance(&world->sim, 50)) {
@@ -221,9 +221,11 @@ void app_listen(struct node *node, uint32_t slot)
 		memcpy(binding.remote_gid, remote.gid, sizeof(remote.gid));
 	if (slot && chance(&world->sim, 30))
 		binding.remote_lid = remote.lid;
-	if (!ucm_cm_bind(node->host->cm, &binding, listener, &port, listener))
-		ucm_cm_listen(*listener,
-		              chance(&world->sim, 30) ? 1 + choose(&world->sim, 3) : 100);
+	if (ucm_cm_bind(node->host->cm, &binding, listener, &port, &listener->cm))
+		return;
+	listener->backlog = chance(&world->sim, 30) ? 1 + choose(&world->sim, 3) : 100;
+	listener->first_end = world->end_count;
+	ucm_cm_listen(listener->cm, listener->backlog);
 }
 
 static struct end *dial(const struct node *node, const struct ucm_cm_dial *to)

@@ -1,6 +1,7 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /* The rules for single datagrams: when one may be sent, must be answered or must be ignored. */
 #include "../check.h"
+#include "../heap.h"
 #include "cm/wire.h"
 #include "world.h"
 
@@ -69,4 +70,43 @@ void verify_receive(struct node *node, const struct packet *packet)
 		end->owes_drep = false;
 	check(!end->owes_drep || (end->link->ended_at && !end->link->stopped_at),
 	      "every DREQ draws a DREP, at once unless the QP is still stopping");
+}
+
+static void expect_ignored(struct node *node, uint32_t from, const struct ucm_msg *msg,
+                           const char *rule)
+{
+	const uint64_t effects = node->host->effects;
+	uint8_t bytes[UCM_CM_DATAGRAM_MAX];
+	const size_t len = ucm_wire_encode(msg, bytes);
+	struct packet *copy = packet_new(&node->net, from, bytes, len, len);
+
+	/* An answer to the copy would reach the sender of the original. */
+	node->muted = true;
+	host_receive(node->host, copy);
+	node->muted = false;
+	check(node->host->effects == effects, rule);
+	test_free(copy);
+}
+
+/* Random ids keep real stragglers from matching, so these have the ids of a live message. */
+void verify_lookalike(struct node *node, const struct packet *packet)
+{
+	const uint32_t what = choose(&node->world->sim, 3);
+	struct ucm_msg msg;
+
+	if (!decode(node, packet->bytes, packet->len, &msg))
+		return;
+	if (what == 0) {
+		msg.src.cm_qpn += WORLD_NODES;
+		expect_ignored(node, packet->from, &msg,
+		               "a datagram that names another source QP is ignored");
+	} else if (what == 1 && ucm_msg_extended(&msg) && msg.dst.incarnation) {
+		msg.dst.incarnation ^= 2;
+		expect_ignored(node, packet->from, &msg, "a datagram for a predecessor is ignored");
+	} else if (ucm_msg_extended(&msg) && connected_end(node, &msg.dst) &&
+	           msg.op != UCM_OP_REQ && msg.reason != UCM_REASON_RESTARTED) {
+		msg.src.incarnation ^= 2;
+		expect_ignored(node, packet->from, &msg,
+		               "a datagram from the peer's predecessor is ignored");
+	}
 }

@@ -55,6 +55,7 @@ static uint64_t now(const struct link *link)
 
 static void tell(struct link *link, enum host_event event)
 {
+	link->host->effects++;
 	if (link->host->hooks->event)
 		link->host->hooks->event(link, event);
 }
@@ -292,6 +293,7 @@ static void on_trace(void *arg, const struct ucm_cm_status *status)
 {
 	struct host *host = arg;
 
+	host->effects++;
 	host->status = *status;
 	host->status.route = NULL;
 }

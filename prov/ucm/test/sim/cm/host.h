@@ -81,6 +81,7 @@ struct host {
 	bool slow_stops; /* else a QP stops as soon as the call that ended it has returned */
 	uint32_t number;
 	uint32_t peers;
+	uint64_t effects; /* events and changes of state so far */
 	uint64_t counters[UCM_CM_COUNTERS];
 };
 

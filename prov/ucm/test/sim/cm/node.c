@@ -59,6 +59,8 @@ void node_receive(struct packet *packet)
 	if (node->udapl)
 		strip_extension(packet);
 	show(packet, "received");
+	if (chance(&node->world->sim, 10))
+		verify_lookalike(node, packet);
 	verify_receive(node, packet);
 	node_rearm(node);
 }
@@ -103,6 +105,8 @@ void node_send(struct host *host, const struct ucm_cm_route *to, const void *byt
 	check(((const uint8_t *)bytes)[OP_OFFSET] < UCM_OP_MRA || node->was_extended ||
 	              world->weather == HOSTILE,
 	      "uDAPL is never sent an op that it does not know");
+	if (from->muted)
+		return;
 	verify_sent(from, bytes, len);
 	net_send(&from->net, &node->net, bytes, len);
 }

@@ -56,6 +56,19 @@ static void verify_request(const struct end *end)
 	check(!caller->requests++ || end->world->weather != CALM, "a connect raises one request");
 }
 
+static void verify_backlog(const struct end *end)
+{
+	const struct listener *listener = end->link->listener_owner;
+	uint32_t undecided = 0;
+
+	for (uint32_t i = listener->first_end; i < end->world->end_count; i++) {
+		const struct link *link = end->world->ends[i].link;
+
+		undecided += link->listener_owner == listener && !link->decided && !link->ended_at;
+	}
+	check(undecided <= listener->backlog, "a listener holds no more requests than its backlog");
+}
+
 static void verify_qps(const struct end *end, const struct end *partner)
 {
 	const struct ucm_cm_qp_params *ours = &end->link->qp, *theirs = &partner->link->qp;
@@ -188,6 +201,7 @@ void verify_event(struct end *end, enum host_event event)
 
 	if (event == HOST_REQUEST) {
 		verify_request(end);
+		verify_backlog(end);
 	} else if (event == HOST_ESTABLISHED) {
 		verify_established(end);
 	} else if (event == HOST_CLOSED) {

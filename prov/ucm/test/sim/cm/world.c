@@ -66,7 +66,7 @@ static void start(struct node *node)
 	node->was_extended |= !node->udapl;
 	node->exited = false;
 	for (uint32_t slot = 0; slot < WORLD_LISTENERS; slot++) {
-		node->listeners[slot] = NULL;
+		node->listeners[slot].cm = NULL;
 		if (!slot || chance(&world->sim, 40))
 			app_listen(node, slot);
 	}

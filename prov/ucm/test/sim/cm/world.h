@@ -48,18 +48,25 @@ struct end {
 	bool failed; /* the host reported a failure of its QP */
 };
 
+struct listener {
+	struct ucm_cm_listener *cm; /* NULL unless it is bound */
+	uint32_t backlog;
+	uint32_t first_end; /* ends before this one are older than the listener */
+};
+
 /* An address, and the process that has it now. */
 struct node {
 	struct net_node net;
 	struct task timer;
 	struct world *world;
 	struct host *host; /* NULL between a crash and a restart */
-	struct ucm_cm_listener *listeners[WORLD_LISTENERS];
+	struct listener listeners[WORLD_LISTENERS];
 	uint64_t crashed_at;
 	bool udapl; /* its messages lose the extension, both ways */
 	bool was_udapl;
 	bool was_extended;
 	bool exited;
+	bool muted; /* what it sends goes nowhere */
 };
 
 struct world {
@@ -119,6 +126,8 @@ void verify_event(struct end *end, enum host_event event);
 /* These hand a datagram to the engine, or have a QP stop, and check what it does. */
 void verify_receive(struct node *node, const struct packet *packet);
 void verify_stop(struct end *end);
+/* Gives the engine a copy of @packet from or for another process, which must change nothing. */
+void verify_lookalike(struct node *node, const struct packet *packet);
 void verify_sent(const struct node *node, const void *bytes, size_t len);
 /* Once faults have stopped and all has had time to settle. */
 void verify_settled(const struct world *world);
