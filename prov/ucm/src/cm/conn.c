@@ -79,6 +79,7 @@ static void stop_lingering(struct ucm_cm *cm, struct ucm_conn *conn)
 
 void ucm_conn_free(struct ucm_cm *cm, struct ucm_conn *conn)
 {
+	ucm_assert(!conn->owner && (conn->state == UCM_FREE || lingers(conn)));
 	if (lingers(conn)) {
 		stop_lingering(cm, conn);
 		conn->flight = (struct ucm_flight){ 0 };
@@ -260,6 +261,7 @@ static void arm_linger(struct ucm_cm *cm, struct ucm_conn *conn)
 
 static void start_lingering(struct ucm_cm *cm, struct ucm_conn *conn)
 {
+	ucm_assert(!conn->stopping);
 	release(cm, conn);
 	if (cm->lingering_count == cm->config.max_lingering) {
 		UCM_CM_COUNT(cm, records_cut_short);

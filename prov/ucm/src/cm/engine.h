@@ -3,6 +3,7 @@
 #ifndef UCM_CM_ENGINE_H
 #define UCM_CM_ENGINE_H
 
+#include "base/debug.h"
 #include "base/macros.h"
 #include "cm/counters.h"
 #include "cm/index.h"

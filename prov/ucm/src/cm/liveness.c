@@ -89,6 +89,7 @@ void ucm_liveness_expire(struct ucm_cm *cm, struct ucm_peer *peer)
 	const struct ucm_watch *watch = &peer->watch;
 	bool answers_pings = ucm_watch_any(peer)->incarnation && peer->kind != UCM_PEER_UDAPL;
 
+	ucm_assert(watch->phase >= UCM_WATCH_PROBING || TAILQ_EMPTY(&watch->probed));
 	if (watch->phase == UCM_WATCH_QUIET && !ucm_watch_is_due(cm, peer))
 		return;
 	if (answers_pings && watch->phase == UCM_WATCH_QUIET)

@@ -149,6 +149,7 @@ static void transmit(struct ucm_cm *cm, struct ucm_conn *conn)
 
 static void launch(struct ucm_cm *cm, struct ucm_conn *conn)
 {
+	ucm_assert(lane_of(conn)->flying < cm->window && !conn->stopping);
 	conn->flight.phase = FLYING;
 	lane_of(conn)->flying++;
 	/* Time in the queue counts only since the peer fell silent. */
@@ -184,6 +185,7 @@ static void leave_window(struct ucm_cm *cm, struct ucm_conn *conn, enum phase ph
 		TAILQ_REMOVE(&lane->queue, conn, link);
 	if (was != FLYING)
 		return;
+	ucm_assert(lane->flying);
 	lane->flying--;
 	/* On the way out, a queued handshake is about to be closed too. */
 	if (next && (!cm->exiting || conn->flight.lane == UCM_LANE_DREQ)) {

@@ -62,6 +62,7 @@ static void free_peer(struct ucm_hash_node *node, void *arg)
 
 void ucm_peer_close(struct ucm_cm *cm, struct ucm_peer *peer)
 {
+	ucm_assert(!peer->records && !peer->open && !peer->watch.digest);
 	leave_idle(cm, peer);
 	ucm_hash_remove(&cm->peers, &peer->node);
 	free_peer(&peer->node, cm);
@@ -125,6 +126,7 @@ void ucm_peer_hold(struct ucm_cm *cm, struct ucm_peer *peer)
 
 void ucm_peer_put(struct ucm_cm *cm, struct ucm_peer *peer)
 {
+	ucm_assert(peer->records);
 	if (!--peer->records)
 		enter_idle(cm, peer);
 }

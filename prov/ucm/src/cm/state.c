@@ -90,11 +90,30 @@ static const struct cell table[UCM_STATES][UCM_EVENTS] = {
 };
 /* clang-format on */
 
+/* What holds for a record between any two events. */
+static void assert_consistent(const struct ucm_cm *cm, const struct ucm_conn *conn)
+{
+	const bool open = ucm_conn_is_open(conn);
+
+	ucm_assert(conn->state != UCM_FREE && conn->state < UCM_STATES);
+	ucm_assert(conn->owner || !open);
+	ucm_assert(conn->hs || conn->state >= UCM_ESTABLISHED);
+	ucm_assert(conn->state == UCM_ESTABLISHED || (!conn->probed && !conn->path));
+	ucm_assert(!conn->qp_connected || (conn->bound && !conn->datagram));
+	ucm_assert(!conn->stopping ||
+	           (!open && conn->qp_connected && conn->owner && !conn->timer.link));
+	ucm_assert(conn->peer->open >= (open || conn->stopping));
+	ucm_assert(conn->peer->open <= conn->peer->records && conn->peer->records <= cm->records);
+	ucm_assert(cm->closing + cm->lingering_count <= cm->records);
+	ucm_assert(cm->records <= cm->config.max_records);
+}
+
 int ucm_state_run(struct ucm_cm *cm, struct ucm_conn *conn, enum ucm_event_kind kind,
                   const struct ucm_event *event)
 {
 	const struct cell *cell = &table[conn->state][kind];
 
+	assert_consistent(cm, conn);
 	if (cell->run)
 		return cell->run(cm, conn, event);
 	if (event->msg)
