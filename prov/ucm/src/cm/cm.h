@@ -168,6 +168,13 @@ struct ucm_cm_actions {
 	 * The host keeps one probe outstanding on a QP, and may report it as late as the next call.
 	 */
 	void (*probe)(void *host, void *owner);
+	/*
+	 * Optional. Whether any RC connection with @peer has had a successful receive, or a
+	 * successful send completion, since this was last asked for @peer. While the answer is yes
+	 * the peer is not pinged, and the keepalive time counts from the last call but one. No is
+	 * always safe. Asked about ten times in a keepalive time, so it must take constant time.
+	 */
+	bool (*data_arrived)(void *host, void *peer);
 
 	/* The host answers later with ucm_cm_path_ready(), unless the id has ended by then. */
 	void (*path_load)(void *host, void *owner, const struct ucm_cm_path *path);

@@ -58,13 +58,17 @@ struct ucm_watch {
 	struct ucm_conn_list watched;
 	struct ucm_conn_list probed;
 	uint64_t heard_at; /* from PROBING_ALL on: when all connections were last probed */
+	uint64_t asked_at; /* the last data_arrived action */
 	uint32_t digest;   /* the sum of our id less theirs, over all of them */
 	uint32_t round;
 	uint32_t nonce;
 	uint8_t phase;
-	uint8_t pings; /* sent with @nonce; 0 once the round is over */
-	uint8_t polls; /* of the one connection, in PROBING */
-	bool doubt;    /* two incarnations have been seen, and it is not known which lives */
+	uint8_t pings;       /* sent with @nonce; 0 once the round is over */
+	uint8_t polls;       /* of the one connection, in PROBING */
+	bool data_flows : 1; /* as that action said */
+	bool comparing : 1;  /* the digest is still that of the round's first PING */
+	bool agreed : 1;     /* a PONG has confirmed the present digest */
+	bool doubt : 1;      /* two incarnations have been seen, and it is not known which lives */
 };
 
 /* A remote CM QP. */

@@ -44,6 +44,7 @@ static void start_pinging(struct ucm_cm *cm, struct ucm_peer *peer)
 
 	watch->phase = UCM_WATCH_PINGING;
 	watch->round++;
+	watch->comparing = true;
 	watch->nonce = (uint32_t)ucm_random_next(&cm->random);
 	watch->pings = 0;
 	send_ping(cm, peer);
@@ -110,6 +111,8 @@ void ucm_liveness_ping(struct ucm_cm *cm, struct ucm_peer *peer, const struct uc
 	/* If the two sides disagree, this one must get round to asking too. */
 	if (agrees(peer, ping))
 		ucm_watch_heard(cm, peer, ping->src.incarnation);
+	else
+		ucm_watch_must_compare(peer);
 }
 
 /*
@@ -141,7 +144,7 @@ static bool end_disproved(struct ucm_cm *cm, struct ucm_peer *peer, const struct
 
 void ucm_liveness_pong(struct ucm_cm *cm, struct ucm_peer *peer, const struct ucm_msg *pong)
 {
-	const struct ucm_watch *watch = &peer->watch;
+	struct ucm_watch *watch = &peer->watch;
 	bool doubt = false;
 
 	if (!watch->pings || pong->dst.id != watch->nonce) {
@@ -154,12 +157,14 @@ void ucm_liveness_pong(struct ucm_cm *cm, struct ucm_peer *peer, const struct uc
 		doubt = end_disproved(cm, peer, pong);
 	if (!ucm_watch_any(peer))
 		return;
-	if (doubt)
+	if (doubt) {
 		start_pinging(cm, peer);
-	else if (!agrees(peer, pong))
+	} else if (!agrees(peer, pong)) {
 		ucm_watch_sweep(cm, peer); /* one side has missed a DREQ; the probes find which */
-	else
+	} else {
+		watch->agreed = watch->comparing;
 		ucm_watch_rest(cm, peer);
+	}
 }
 
 void ucm_liveness_probe_ok(struct ucm_cm *cm, struct ucm_conn *conn)

@@ -36,8 +36,13 @@ static void arm_silence(struct ucm_cm *cm, struct ucm_peer *peer)
 {
 	const uint64_t least = shortest_silence(cm);
 	const uint64_t spread = MIN(longest_silence(cm) - least, UINT32_MAX);
+	uint64_t due = peer->watch.heard_at + least + ucm_random_below(&cm->random, spread);
 
-	arm_at(cm, peer, peer->watch.heard_at + least + ucm_random_below(&cm->random, spread));
+	/* Data proves life only as of the question before, so ask twice in a silence. All such
+	 * peers are asked together, to share one wake-up. */
+	if (peer->watch.data_flows)
+		due = MIN(due, (peer->watch.asked_at / (least / 2) + 1) * (least / 2));
+	arm_at(cm, peer, due);
 }
 
 bool ucm_watch_silence_is_over(const struct ucm_cm *cm, const struct ucm_peer *peer)
@@ -45,8 +50,28 @@ bool ucm_watch_silence_is_over(const struct ucm_cm *cm, const struct ucm_peer *p
 	return cm->now >= peer->watch.heard_at + shortest_silence(cm);
 }
 
+/* Data shows nothing of the peer's other connections, so it stands for a PONG only while the two
+ * sides are known to agree. */
+static void ask_for_data(struct ucm_cm *cm, struct ucm_peer *peer)
+{
+	struct ucm_watch *watch = &peer->watch;
+
+	watch->data_flows = cm->actions.data_arrived(cm->host, peer->handle);
+	if (watch->data_flows && watch->agreed)
+		watch->heard_at = MAX(watch->heard_at, watch->asked_at);
+	watch->asked_at = cm->now;
+}
+
+void ucm_watch_must_compare(struct ucm_peer *peer)
+{
+	peer->watch.comparing = false;
+	peer->watch.agreed = false;
+}
+
 bool ucm_watch_is_due(struct ucm_cm *cm, struct ucm_peer *peer)
 {
+	if (cm->actions.data_arrived)
+		ask_for_data(cm, peer);
 	if (peer->watch.doubt || ucm_watch_silence_is_over(cm, peer))
 		return true;
 	arm_silence(cm, peer);
@@ -110,6 +135,7 @@ void ucm_watch_sweep(struct ucm_cm *cm, struct ucm_peer *peer)
 	if (!cm->config.keepalive)
 		return;
 	ucm_watch_probe_all(cm, peer);
+	ucm_watch_must_compare(peer);
 	watch->pings = 0;
 	if (watch->phase != UCM_WATCH_SWEEPING)
 		arm_at(cm, peer, cm->now);
@@ -148,6 +174,7 @@ void ucm_watch_add(struct ucm_cm *cm, struct ucm_conn *conn)
 
 	TAILQ_INSERT_TAIL(&peer->watch.watched, conn, link);
 	peer->watch.digest += conn->id - conn->remote_id;
+	ucm_watch_must_compare(peer);
 	conn->ping_round = peer->watch.round;
 	if (!other)
 		ucm_watch_rest(cm, peer);
@@ -162,6 +189,7 @@ void ucm_watch_remove(struct ucm_cm *cm, struct ucm_conn *conn)
 	TAILQ_REMOVE(list_of(conn), conn, link);
 	conn->probed = false;
 	peer->watch.digest -= conn->id - conn->remote_id;
+	ucm_watch_must_compare(peer);
 	if (!ucm_watch_any(peer)) {
 		peer->watch.phase = UCM_WATCH_QUIET;
 		peer->watch.pings = 0;

@@ -19,6 +19,8 @@ struct ucm_conn *ucm_watch_any(const struct ucm_peer *peer);
 void ucm_watch_rest(struct ucm_cm *cm, struct ucm_peer *peer);
 /* A message came from @incarnation at the peer's address. */
 void ucm_watch_heard(struct ucm_cm *cm, struct ucm_peer *peer, uint64_t incarnation);
+/* The two sides may disagree about their connections: ping even if data arrives. */
+void ucm_watch_must_compare(struct ucm_peer *peer);
 /* Has every connection of the peer probed, at once. */
 void ucm_watch_sweep(struct ucm_cm *cm, struct ucm_peer *peer);
 /* Sets the peer's timer for a @divisor-th of the keepalive time after @from. */

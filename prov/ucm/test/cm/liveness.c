@@ -51,6 +51,50 @@ Test(liveness, a_peer_that_pings_is_not_pinged)
 	}
 }
 
+static void answer_next_ping(void)
+{
+	struct ucm_msg answer;
+
+	cr_expect_leq(await("PING"), 5 * UCM_SECOND);
+	answer = pong();
+	deliver(&answer);
+	expect_log("PING");
+}
+
+Test(liveness, a_peer_whose_data_arrives_is_pinged_once_after_each_change)
+{
+	rig.data_until = UCM_NEVER;
+	for (int i = 0; i < 2; i++) {
+		reach(UCM_ESTABLISHED, true);
+		answer_next_ping();
+		pass(600 * UCM_SECOND);
+		expect_log("");
+	}
+}
+
+Test(liveness, the_silence_counts_from_the_last_data)
+{
+	for (uint64_t lasts = 10 * UCM_SECOND; lasts < 15 * UCM_SECOND; lasts += 100 * UCM_MSEC) {
+		rig_restart();
+		rig.data_until = rig.now + lasts;
+		reach(UCM_ESTABLISHED, true);
+		answer_next_ping();
+		await("PING");
+		cr_expect(rig.now > rig.data_until && rig.now <= rig.data_until + 5 * UCM_SECOND);
+	}
+}
+
+Test(liveness, data_does_not_hide_a_disagreement)
+{
+	rig.data_until = UCM_NEVER;
+	reach(UCM_ESTABLISHED, true);
+	answer_next_ping();
+	pass(60 * UCM_SECOND);
+	hear(UCM_OP_PING);
+	expect_log("PONG");
+	cr_expect_leq(await("PING"), 5 * UCM_SECOND);
+}
+
 Test(liveness, one_unconfirmed_probe_has_all_the_rest_probed)
 {
 	struct link *links[3];

@@ -46,6 +46,11 @@ static bool fails(struct host *host)
 	return rig.actions_fail;
 }
 
+static bool data_since(struct host *host, const struct ucm_cm_route *from, uint64_t since)
+{
+	return since < rig.data_until;
+}
+
 void rig_stop(void)
 {
 	if (rig.host)
@@ -56,7 +61,7 @@ void rig_stop(void)
 
 void rig_restart(void)
 {
-	static const struct host_hooks hooks = { on_send, on_event, fails };
+	static const struct host_hooks hooks = { on_send, on_event, fails, data_since };
 	struct ucm_cm_route route = host_route(FAR, NEAR);
 	uint16_t port = SERVICE;
 

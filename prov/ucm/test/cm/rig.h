@@ -29,6 +29,7 @@ struct rig {
 	struct ucm_cm_listener *listener; /* on SERVICE */
 	struct link *link;                /* the newest */
 	bool actions_fail;
+	uint64_t data_until; /* the far end sends data all the time before this */
 
 	/* The two ends of the connection that messages are made for. */
 	struct ucm_end near;

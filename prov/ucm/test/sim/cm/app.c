@@ -69,6 +69,26 @@ static bool probe_would_pass(const struct end *end)
 	       net_joins(&end_node(end)->net, &end_node(partner)->net);
 }
 
+bool app_data_since(struct host *host, const struct ucm_cm_route *from, uint64_t since)
+{
+	const struct node *node = host->user;
+	const struct world *world = node->world;
+	const struct link *link;
+
+	if (!world->busy || !net_joins(&node->net, &world->nodes[host_number(from)].net))
+		return false;
+	SLIST_FOREACH(link, &host->links, entry) {
+		const struct end *partner = verify_partner(link->user);
+
+		if (link->route.qpn == from->qpn && link->established_at && !link->ended_at &&
+		    partner && partner->link->established_at &&
+		    partner->link->remote_qpn == end_qpn(link->user) &&
+		    (!partner->link->stopped_at || partner->link->stopped_at > since))
+			return true;
+	}
+	return false;
+}
+
 static void load_path(struct end *end)
 {
 	static const int errors[] = { -EOPNOTSUPP, -EINVAL, -ENOMEM };

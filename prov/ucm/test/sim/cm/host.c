@@ -9,6 +9,11 @@
 
 #define FIRST_QPN 0x100
 
+struct peer {
+	struct ucm_cm_route route; /* first, so that a handle points to it too */
+	uint64_t asked_at;
+};
+
 struct ucm_cm_config host_config(uint32_t number, uint64_t seed)
 {
 	return (struct ucm_cm_config){
@@ -123,12 +128,12 @@ static void end_all(struct host *host)
 static void *on_peer_open(void *arg, const struct ucm_cm_route *route)
 {
 	struct host *host = arg;
-	struct ucm_cm_route *peer;
+	struct peer *peer;
 
 	if (fails(host))
 		return NULL;
 	peer = test_alloc(sizeof(*peer));
-	*peer = *route;
+	peer->route = *route;
 	host->peers++;
 	return peer;
 }
@@ -268,6 +273,16 @@ static void on_probe(void *arg, void *owner)
 	tell(link, HOST_PROBE);
 }
 
+static bool on_data_arrived(void *arg, void *handle)
+{
+	struct host *host = arg;
+	struct peer *peer = handle;
+	const uint64_t since = peer->asked_at;
+
+	peer->asked_at = *host->clock;
+	return host->hooks->data_since && host->hooks->data_since(host, &peer->route, since);
+}
+
 static void on_path_load(void *arg, void *owner, const struct ucm_cm_path *path)
 {
 	struct link *link = open_link(owner);
@@ -312,6 +327,7 @@ struct host *host_start(const struct ucm_cm_config *config, const struct host_ho
 		.released = on_released,
 		.unanswered = on_unanswered,
 		.probe = on_probe,
+		.data_arrived = on_data_arrived,
 		.path_load = on_path_load,
 		.path_done = on_path_done,
 		.trace = on_trace,

@@ -67,6 +67,8 @@ struct host_hooks {
 	void (*event)(struct link *link, enum host_event event);
 	/* Whether an action that may fail does so. */
 	bool (*fails)(struct host *host);
+	/* Whether data has come from @from after the time @since. */
+	bool (*data_since)(struct host *host, const struct ucm_cm_route *from, uint64_t since);
 };
 
 struct host {

@@ -48,7 +48,8 @@ static struct ucm_cm_config choose_config(struct world *world, uint32_t number)
 
 static void start(struct node *node)
 {
-	static const struct host_hooks hooks = { node_send, app_event, action_fails };
+	static const struct host_hooks hooks = { node_send, app_event, action_fails,
+		                                 app_data_since };
 	struct world *world = node->world;
 	struct ucm_cm_config config = choose_config(world, node->net.number);
 
@@ -133,6 +134,7 @@ static void begin(struct world *world)
 	world->net.loss = choose(&world->sim, world->weather == CALM ? 11 : 50);
 	world->net.duplication = choose(&world->sim, 30);
 	world->net.delay = 1U << choose(&world->sim, 16);
+	world->busy = chance(&world->sim, 50);
 	world->node_count = 1 + choose(&world->sim, WORLD_NODES);
 	for (uint32_t i = 0; i < world->node_count; i++) {
 		world->nodes[i] = (struct node){

@@ -74,6 +74,7 @@ struct world {
 	struct net net;
 	enum weather weather;
 	bool lid_routed;
+	bool busy; /* every established connection carries data all the time */
 	uint32_t keepalive;
 	uint32_t probe_time;
 	uint32_t node_count;
@@ -116,6 +117,7 @@ void node_expire(struct task *task);
 
 /* app.c */
 void app_event(struct link *link, enum host_event event);
+bool app_data_since(struct host *host, const struct ucm_cm_route *from, uint64_t since);
 void app_listen(struct node *node, uint32_t slot);
 void app_act(struct node *node);
 
