@@ -5,6 +5,7 @@
 #include "../heap.h"
 #include "base/macros.h"
 #include "base/random.h"
+#include "cm/wire.h"
 #include "host.h"
 
 #define PORT 7
@@ -12,6 +13,8 @@
 #define WIRE_DELAY 5
 #define RECEIVE_BATCH 16
 #define HICCUP_ODDS 200
+#define SETTLE_TIME (10 * UCM_SECOND)
+#define OP_OFFSET 3
 
 struct thread {
 	struct task task;
@@ -32,6 +35,11 @@ struct machine {
 	bool waiting; /* for its one connect */
 };
 
+struct probe {
+	struct task task;
+	struct link *link;
+};
+
 struct cluster {
 	struct clock clock;
 	struct ucm_random random;
@@ -44,6 +52,8 @@ struct cluster {
 	uint64_t *took;
 	uint32_t connects;
 	uint64_t outcomes;
+	uint64_t pings;
+	uint64_t probes;
 };
 
 static void wake(struct cluster *cluster, struct thread *thread, uint64_t time)
@@ -71,9 +81,13 @@ static void arrive(struct task *task)
 static void on_send(struct host *host, const struct ucm_cm_route *to, const void *bytes, size_t len)
 {
 	struct cluster *cluster = ((struct machine *)host->user)->cluster;
+	const uint8_t op = ((const uint8_t *)bytes)[OP_OFFSET];
 	struct packet *packet;
 
-	cluster->result.datagrams++;
+	if (op == UCM_OP_PING || op == UCM_OP_PONG)
+		cluster->pings++;
+	else
+		cluster->result.datagrams++;
 	cluster->running->busy_until += cluster->plan->datagram_cost;
 	if (ucm_random_below(&cluster->random, 100) < cluster->plan->loss)
 		return;
@@ -92,6 +106,31 @@ static void add_job(struct machine *machine, struct link *link)
 	machine->last_job = link;
 }
 
+static bool data_since(struct host *host, const struct ucm_cm_route *from, uint64_t since)
+{
+	return ((const struct machine *)host->user)->cluster->plan->busy;
+}
+
+static void pass_probe(struct task *task)
+{
+	struct probe *probe = ucm_container_of(task, struct probe, task);
+	const struct host *host = probe->link->host;
+	struct machine *machine = host->user;
+
+	ucm_cm_probe_ok(host->cm, probe->link->id, *host->clock);
+	wake(machine->cluster, &machine->agent, ucm_cm_next_timer(host->cm));
+	test_free(probe);
+}
+
+static void post_probe(struct cluster *cluster, struct link *link)
+{
+	struct probe *probe = test_alloc(sizeof(*probe));
+
+	*probe = (struct probe){ .task.run = pass_probe, .link = link };
+	clock_at(&cluster->clock, &probe->task, cluster->clock.now + UINT64_C(2) * WIRE_DELAY);
+	cluster->probes++;
+}
+
 static void on_event(struct link *link, enum host_event event)
 {
 	struct machine *machine = link->host->user;
@@ -104,7 +143,11 @@ static void on_event(struct link *link, enum host_event event)
 		        cluster->clock.now - cluster->begun[link->remote_qpn];
 		cluster->outcomes++;
 	}
-	if (event == HOST_CLOSED && link->dialled)
+	if (event == HOST_PROBE)
+		post_probe(cluster, link);
+	if (event == HOST_CLOSED && link->established_at)
+		cluster->result.lost++;
+	else if (event == HOST_CLOSED && link->dialled)
 		cluster->outcomes++;
 	if (link->dialled && (event == HOST_ESTABLISHED || event == HOST_CLOSED))
 		machine->waiting = false;
@@ -215,14 +258,16 @@ static uint32_t connects_of(const struct cluster_plan *plan, uint32_t number)
 
 static void start_machine(struct cluster *cluster, uint32_t number)
 {
-	static const struct host_hooks hooks = { .send = on_send, .event = on_event };
+	static const struct host_hooks hooks = {
+		.send = on_send,
+		.event = on_event,
+		.data_since = data_since,
+	};
 	struct machine *machine = &cluster->machines[number];
 	struct ucm_cm_config config = host_config(number, ucm_random_next(&cluster->random));
 	struct ucm_cm_listener *listener;
 	uint16_t port = PORT;
 
-	/* Pings would be counted as handshake traffic. */
-	config.keepalive = 0;
 	*machine = (struct machine){
 		.agent.task.run = run_agent,
 		.app.task.run = run_app,
@@ -262,6 +307,44 @@ static void sum_up(struct cluster *cluster)
 	}
 }
 
+static void run_for(struct cluster *cluster, uint64_t time)
+{
+	const uint64_t until = cluster->clock.now + time;
+
+	while (clock_step(&cluster->clock, until))
+		;
+	cluster->clock.now = until;
+}
+
+static void run_idle(struct cluster *cluster)
+{
+	run_for(cluster, SETTLE_TIME);
+	cluster->pings = cluster->probes = 0;
+	run_for(cluster, cluster->plan->idle * UCM_SECOND);
+	cluster->result.idle_pings = cluster->pings;
+	cluster->result.idle_probes = cluster->probes;
+}
+
+/* Pings never end, so some packets and probes are always under way. */
+static void drop_pending(struct cluster *cluster)
+{
+	struct ucm_timer *timer;
+	struct packet *packet;
+
+	while ((timer = ucm_timers_pop(&cluster->clock.tasks, UCM_NEVER))) {
+		struct task *task = ucm_container_of(timer, struct task, timer);
+
+		if (task->run == arrive || task->run == pass_probe)
+			test_free(task);
+	}
+	for (uint32_t i = 0; i < cluster->plan->hosts; i++) {
+		while ((packet = STAILQ_FIRST(&cluster->machines[i].received))) {
+			STAILQ_REMOVE_HEAD(&cluster->machines[i].received, entry);
+			test_free(packet);
+		}
+	}
+}
+
 struct cluster_result cluster_run(const struct cluster_plan *plan)
 {
 	struct cluster cluster = { .clock.now = START_TIME, .plan = plan };
@@ -272,11 +355,13 @@ struct cluster_result cluster_run(const struct cluster_plan *plan)
 	cluster.begun = test_alloc((cluster.result.wanted + 1) * sizeof(uint64_t));
 	cluster.took = test_alloc((cluster.result.wanted + 1) * sizeof(uint64_t));
 
-	while (clock_step(&cluster.clock, START_TIME + 3600 * UCM_SECOND)) {
-		if (!cluster.result.time && cluster.outcomes >= cluster.result.wanted)
-			cluster.result.time = cluster.clock.now - START_TIME;
-	}
-	check(!cluster.clock.tasks.first, "all work ends");
+	while (cluster.outcomes < cluster.result.wanted)
+		check(clock_step(&cluster.clock, START_TIME + 3600 * UCM_SECOND),
+		      "every connect ends");
+	cluster.result.time = cluster.clock.now - START_TIME;
+	cluster.result.pings = cluster.pings;
+	run_idle(&cluster);
+	drop_pending(&cluster);
 	sum_up(&cluster);
 	test_free(cluster.took);
 	test_free(cluster.begun);

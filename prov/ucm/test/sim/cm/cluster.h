@@ -21,13 +21,19 @@ struct cluster_plan {
 	uint32_t datagram_cost; /* to send or receive one */
 	uint32_t qp_cost;       /* to make and connect one */
 	uint32_t accept_spread; /* an accept takes up to this much longer */
+	uint32_t idle;          /* seconds to run on for, from 10 s after the last connect */
+	bool busy;              /* data flows on every connection */
 	uint32_t hiccup;        /* one step in 200 stalls its thread for up to this long */
 };
 
 struct cluster_result {
 	uint64_t wanted;
-	uint64_t connected; /* at both ends */
-	uint64_t datagrams;
+	uint64_t connected;  /* at both ends */
+	uint64_t datagrams;  /* other than pings and their answers */
+	uint64_t pings;      /* PINGs and PONGs, until the last connect */
+	uint64_t idle_pings; /* and in the idle time */
+	uint64_t idle_probes;
+	uint64_t lost; /* connections that ended */
 	uint64_t resends;
 	uint64_t overruns; /* datagrams that found no receive */
 	uint64_t time;
