@@ -7,6 +7,7 @@
 #include "agent/drive.h"
 #include "agent/listener.h"
 #include "agent/remote.h"
+#include "util/log.h"
 #include "util/macros.h"
 #include "util/os.h"
 #include "verbs/qp.h"
@@ -116,6 +117,23 @@ void ucm_link_stop_qp(struct ucm_link *link)
 	if (link->qp_id)
 		ucm_cm_qp_stopped(agent->cm, link->qp_id, agent->now);
 	link->qp_id = 0;
+}
+
+void ucm_link_qp_event(void *user, enum ibv_event_type type)
+{
+	struct ucm_link *link = user;
+	struct ucm_agent *agent = link->agent;
+
+	if (!link->id)
+		return;
+	if (type == IBV_EVENT_COMM_EST) {
+		ucm_cm_data_seen(agent->cm, link->id, agent->now);
+	} else if (type == IBV_EVENT_PATH_MIG) {
+		link->ops->migrated(link);
+	} else {
+		ucm_warn("QP %#x: %s", link->qp->qp->qp_num, ibv_event_type_str(type));
+		ucm_cm_qp_failed(agent->cm, link->id, agent->now);
+	}
 }
 
 static void work_stop(struct ucm_link *link)

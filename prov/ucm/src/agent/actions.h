@@ -10,6 +10,8 @@ extern const struct ucm_cm_actions ucm_agent_actions;
 /* The run function of a link's job. */
 void ucm_link_work(struct ucm_job *job);
 
+/* The event function of a link's QP. */
+void ucm_link_qp_event(void *user, enum ibv_event_type type);
 void ucm_link_set_state(struct ucm_link *link, enum ucm_link_state state);
 /* Drops a reference. */
 void ucm_link_unref(struct ucm_link *link);

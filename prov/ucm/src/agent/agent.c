@@ -10,16 +10,20 @@
 #include "agent/drive.h"
 #include "agent/remote.h"
 #include "agent/thread.h"
+#include "util/close_wait.h"
 #include "util/lock.h"
 #include "util/log.h"
 #include "util/macros.h"
 #include "util/os.h"
 #include "util/patience.h"
 #include "util/settings.h"
+#include "verbs/qp.h"
 
 /* A departing agent waits for its peers while they keep confirming, but not for ever. */
-#define LINGER_SILENCE UCM_SECOND
-#define LINGER_MAX (10 * UCM_SECOND)
+#define LINGER_SILENCE_MIN (100 * UCM_MSEC)
+#define LINGER_SILENCE_MAX UCM_SECOND
+/* How long exit() waits for a lock or a thread, which the exiting thread itself may be blocking. */
+#define EXIT_WAIT (500 * UCM_MSEC)
 /* 67 ms. Without a path record it is a guess; InfiniBand ports may say that it is longer. */
 #define PACKET_LIFETIME 14
 
@@ -57,6 +61,7 @@ static int engine_create(struct ucm_agent *agent)
 		.drep_time = timer_setting(settings->drep_time),
 		.wait_time = timer_setting(settings->wait_time),
 		.keepalive = (uint32_t)settings->keepalive,
+		.probe_time = (uint32_t)(ucm_qp_retry_time(&agent->dev) / UCM_MSEC),
 		.counters = ucm_stats_cm_counters(agent->stats),
 	};
 	const int err = ucm_random(config.seed, sizeof(config.seed));
@@ -105,9 +110,9 @@ static void threads_stop(struct ucm_agent *agent)
 		ucm_signal_raise(agent->kick_fd);
 		pthread_join(agent->thread, NULL);
 		agent->has_thread = false;
-	}
-	if (agent->jobs.lock)
+	} else if (agent->jobs.lock) {
 		ucm_jobs_stop(&agent->jobs);
+	}
 }
 
 /* Undoes all that agent_start() did, however far it got. */
@@ -184,25 +189,38 @@ free_agent:
 }
 
 /* No kernel agent resends for a process that has gone, so its last DREQs must get through now. */
-static void agent_linger(struct ucm_agent *agent)
+static void linger(size_t (*unconfirmed)(struct ucm_agent *agent), struct ucm_agent *agent)
 {
-	struct ucm_patience patience = { .silence = LINGER_SILENCE, .total = LINGER_MAX };
+	const uint64_t allowed = MAX(ucm_close_wait_allowed(ucm_now()), LINGER_SILENCE_MIN);
+	struct ucm_patience patience = { .silence = MIN(allowed, LINGER_SILENCE_MAX),
+		                         .total = UCM_CLOSE_MAX };
+	size_t left;
 
-	for (;;) {
-		size_t left;
-		uint64_t now;
+	while (left = unconfirmed(agent), ucm_patience_lasts(&patience, left, ucm_now()))
+		ucm_poll(NULL, 0, ucm_now() + UCM_MSEC);
+	if (left)
+		ucm_close_wait_charge(patience.waited - patience.progress_at, ucm_now());
+}
 
-		ucm_agent_lock(agent);
-		ucm_agent_service(agent);
-		now = agent->now;
-		left = agent->dead ? 0
-		                   : ucm_cm_closing(agent->cm) + agent->unsent +
-		                             !ucm_cm_qp_is_idle(&agent->cm_qp);
-		ucm_agent_unlock(agent);
-		if (!ucm_patience_lasts(&patience, left, now))
-			return;
-		ucm_sleep(UCM_MSEC);
-	}
+static size_t service_and_count(struct ucm_agent *agent)
+{
+	size_t left;
+
+	ucm_agent_lock(agent);
+	ucm_agent_service(agent);
+	left = ucm_agent_unconfirmed(agent);
+	ucm_agent_unlock(agent);
+	return left;
+}
+
+/* Sums what the progress threads of @agent and of those after it in the list last reported. */
+static size_t exit_count(struct ucm_agent *agent)
+{
+	size_t left = 0;
+
+	for (; agent; agent = LIST_NEXT(agent, link))
+		left += agent->unconfirmed;
+	return left;
 }
 
 int ucm_agent_get(const struct ucm_port *port, struct ucm_agent **agent)
@@ -240,31 +258,39 @@ void ucm_agent_put(struct ucm_agent *agent)
 	if (!last)
 		return;
 
-	agent_linger(agent);
+	linger(service_and_count, agent);
 	agent_stop(agent);
 	ucm_dev_close(&agent->dev);
 	ucm_stats_destroy(agent->stats);
 	free(agent);
 }
 
+/*
+ * exit() may come from a signal handler, on a thread that holds any of our locks or malloc's. So
+ * the progress threads do the work, and every wait for them has a limit.
+ */
 void ucm_agents_unload(void)
 {
 	struct ucm_agent *agent;
+	uint64_t deadline;
 
-	if (agents_pid != getpid())
+	if (agents_pid != getpid() || !ucm_lock_by(&agents_lock, ucm_now() + EXIT_WAIT))
 		return;
-	ucm_lock(&agents_lock);
 	LIST_FOREACH(agent, &agents, link) {
-		ucm_agent_lock(agent);
-		ucm_cm_close_all(agent->cm, agent->now);
-		ucm_agent_unlock(agent);
+		agent->unconfirmed = agent->has_thread ? UINT32_MAX : 0;
+		agent->exiting = true;
+		ucm_signal_raise(agent->kick_fd);
 	}
 	/* The agents may be each other's peers, so none stops before all have lingered. */
-	LIST_FOREACH(agent, &agents, link)
-		agent_linger(agent);
+	linger(exit_count, LIST_FIRST(&agents));
 	/* Their memory stays, since the application's objects still point to it. */
-	LIST_FOREACH(agent, &agents, link)
-		threads_stop(agent);
+	deadline = ucm_now() + EXIT_WAIT;
+	LIST_FOREACH(agent, &agents, link) {
+		agent->stopping = true;
+		ucm_signal_raise(agent->kick_fd);
+		if (agent->has_thread && ucm_thread_join_by(agent->thread, deadline))
+			agent->has_thread = false;
+	}
 	ucm_unlock(&agents_lock);
 }
 

@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "agent/state.h"
+#include "agent/task.h"
 #include "util/macros.h"
 #include "util/os.h"
 
@@ -67,11 +68,19 @@ uint64_t ucm_agent_next_timer(struct ucm_agent *agent)
 {
 	uint64_t next = MIN(ucm_cm_next_timer(agent->cm), ucm_resolver_next_timer(agent->resolver));
 
+	next = MIN(next, ucm_timers_next(&agent->task_timers));
 	if (!ucm_job_is_pending(&agent->pool_job))
 		next = MIN(next, ucm_pool_next_timer(agent->pool));
 	if (!agent->dead)
 		next = MIN(next, ucm_cm_qp_next_timer(&agent->cm_qp, agent->now));
 	return next;
+}
+
+size_t ucm_agent_unconfirmed(struct ucm_agent *agent)
+{
+	if (agent->dead)
+		return 0;
+	return ucm_cm_closing(agent->cm) + agent->unsent + !ucm_cm_qp_is_idle(&agent->cm_qp);
 }
 
 uint64_t ucm_agent_covered_until(const struct ucm_agent *agent)
@@ -144,6 +153,7 @@ void ucm_agent_settle(struct ucm_agent *agent)
 		flush(agent);
 	if (ucm_pool_next_timer(agent->pool) <= agent->now && !ucm_job_is_pending(&agent->pool_job))
 		ucm_job_submit(&agent->jobs, &agent->pool_job, false);
+	ucm_tasks_expire(agent);
 	ucm_jobs_hand_over(&agent->jobs, true);
 	thread_alert(agent);
 }

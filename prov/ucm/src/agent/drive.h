@@ -7,6 +7,7 @@
 #define UCM_DRIVE_H
 
 #include <stdbool.h>
+#include <stddef.h>
 #include <stdint.h>
 
 struct ucm_agent;
@@ -34,6 +35,8 @@ void ucm_agent_service(struct ucm_agent *agent);
 /* Arms the CM QP, unless it is armed, and services what arrived before that. */
 void ucm_agent_arm(struct ucm_agent *agent);
 uint64_t ucm_agent_next_timer(struct ucm_agent *agent);
+/* Closed connections that a peer has yet to confirm, and datagrams that have yet to leave. */
+size_t ucm_agent_unconfirmed(struct ucm_agent *agent);
 /* Until when the progress thread can leave the CM QP to the application; 0 if it cannot. */
 uint64_t ucm_agent_covered_until(const struct ucm_agent *agent);
 

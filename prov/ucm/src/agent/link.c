@@ -104,8 +104,10 @@ void ucm_link_retire(struct ucm_link *link, struct ucm_qp *qp)
 
 static void link_start(struct ucm_link *link)
 {
-	if (link->qp)
+	if (link->qp) {
+		link->qp->event = ucm_link_qp_event;
 		link->qp->user = link;
+	}
 	ucm_link_set_state(link, UCM_LINK_CONNECTING);
 }
 

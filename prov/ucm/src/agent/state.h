@@ -5,6 +5,7 @@
 
 #include "agent/agent.h"
 #include "agent/jobs.h"
+#include "base/timer.h"
 #include "cm/cm.h"
 #include "util/lock.h"
 #include "verbs/cm_qp.h"
@@ -22,7 +23,9 @@ struct ucm_agent {
 	pthread_t thread;
 	bool has_thread;
 	atomic_bool stopping;
-	atomic_bool dead; /* the device is gone; set under the lock */
+	atomic_bool exiting;       /* the process is: the progress thread closes every connection */
+	atomic_size_t unconfirmed; /* it then keeps ucm_agent_unconfirmed() here */
+	atomic_bool dead;          /* the device is gone; set under the lock */
 
 	struct ucm_lock lock; /* guards all that follows */
 	struct ucm_stats *stats;
@@ -31,10 +34,12 @@ struct ucm_agent {
 	struct ucm_resolver *resolver;
 	struct ucm_jobs jobs;
 	struct ucm_job pool_job;
-	struct ucm_remote *remotes;  /* hash by path */
-	LIST_HEAD(, ucm_link) links; /* those that are open */
-	size_t handshakes;           /* links whose QP is about to be connected, or just was */
-	size_t unsent;               /* datagrams that wait for an address handle */
+	struct ucm_remote *remotes;     /* hash by path */
+	LIST_HEAD(, ucm_link) links;    /* those that are open */
+	LIST_HEAD(, ucm_task) watchers; /* tasks to run when the device is lost */
+	struct ucm_timers task_timers;
+	size_t handshakes; /* links whose QP is about to be connected, or just was */
+	size_t unsent;     /* datagrams that wait for an address handle */
 
 	/* Who looks after the CM QP; see drive.c. */
 	uint64_t now;             /* read on taking the lock */

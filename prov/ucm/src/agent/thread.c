@@ -6,6 +6,7 @@
 #include "agent/actions.h"
 #include "agent/drive.h"
 #include "agent/state.h"
+#include "agent/task.h"
 #include "util/log.h"
 #include "util/macros.h"
 #include "util/os.h"
@@ -31,6 +32,7 @@ static void device_lost(struct ucm_agent *agent)
 		if (link->state != UCM_LINK_ABANDONED)
 			ucm_link_fail(link, UCM_CAUSE_DEVICE_GONE, ENODEV);
 	}
+	ucm_tasks_device_lost(agent);
 }
 
 static void port_changed(struct ucm_agent *agent, enum ibv_event_type type)
@@ -58,21 +60,10 @@ static void port_changed(struct ucm_agent *agent, enum ibv_event_type type)
 static void qp_event(struct ucm_agent *agent, const struct ibv_async_event *event)
 {
 	const struct ucm_qp *qp = event->element.qp->qp_context;
-	struct ucm_link *link = qp ? qp->user : NULL;
-
-	if (event->element.qp == agent->cm_qp.qp) {
+	if (event->element.qp == agent->cm_qp.qp)
 		agent->cm_qp.broken |= event->event_type != IBV_EVENT_COMM_EST;
-	} else if (!link || !link->id) {
-		return;
-	} else if (event->event_type == IBV_EVENT_COMM_EST) {
-		ucm_cm_data_seen(agent->cm, link->id, agent->now);
-	} else if (event->event_type == IBV_EVENT_PATH_MIG) {
-		link->ops->migrated(link);
-	} else {
-		ucm_warn("QP %#x: %s", event->element.qp->qp_num,
-		         ibv_event_type_str(event->event_type));
-		ucm_cm_qp_failed(agent->cm, link->id, agent->now);
-	}
+	else if (qp && qp->user)
+		qp->event(qp->user, event->event_type);
 }
 
 static void async_event(struct ucm_agent *agent, const struct ibv_async_event *event)
@@ -163,12 +154,27 @@ static void wake_handle(struct ucm_agent *agent, const struct pollfd fds[FD_COUN
 		ucm_agent_service(agent);
 }
 
+/* The thread that called exit() can take no lock, so its work is done here. */
+static void exit_serve(struct ucm_agent *agent)
+{
+	ucm_cm_close_all(agent->cm, agent->now);
+	while (!agent->stopping) {
+		ucm_agent_service(agent);
+		ucm_agent_settle(agent);
+		agent->unconfirmed = ucm_agent_unconfirmed(agent);
+		ucm_unlock(&agent->lock);
+		ucm_poll(&(struct pollfd){ agent->kick_fd, POLLIN, 0 }, 1, ucm_now() + UCM_MSEC);
+		ucm_signal_clear(agent->kick_fd);
+		ucm_agent_lock(agent);
+	}
+}
+
 void *ucm_agent_thread(void *arg)
 {
 	struct ucm_agent *agent = arg;
 
 	ucm_agent_lock(agent);
-	while (!agent->stopping) {
+	while (!agent->stopping && !agent->exiting) {
 		struct pollfd fds[FD_COUNT];
 		uint64_t until = sleep_prepare(agent, fds);
 
@@ -183,6 +189,9 @@ void *ucm_agent_thread(void *arg)
 		agent->thread_wakes_at = 0;
 		wake_handle(agent, fds);
 	}
+	if (agent->exiting)
+		exit_serve(agent);
 	ucm_unlock(&agent->lock);
+	ucm_jobs_stop(&agent->jobs);
 	return NULL;
 }

@@ -3,7 +3,7 @@
 #ifndef UCM_THREAD_H
 #define UCM_THREAD_H
 
-/* @arg is the agent. Returns once its stopping flag is set and its kick_fd raised. */
+/* @arg is the agent. Stops the workers and returns once stopping is set and kick_fd raised. */
 void *ucm_agent_thread(void *arg);
 
 #endif

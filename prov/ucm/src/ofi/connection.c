@@ -90,7 +90,13 @@ static void link_ended(struct ucm_link *link)
 	/* For a UD handshake, FI_CONNECTED was the final event. */
 	if (!conn->datagram || link->end.err)
 		ucm_connection_report_end(conn);
-	conn->ended = true;
+	if (conn->datagram) {
+		struct ucm_connection *_Atomic *ended = &conn->ep->ended_handshakes;
+
+		conn->next_ended = *ended;
+		while (!atomic_compare_exchange_weak(ended, &conn->next_ended, conn))
+			continue;
+	}
 }
 
 static void path_event_post(struct ucm_connection *conn, struct ucm_event *event, uint32_t type,
@@ -130,8 +136,10 @@ static void link_probe(struct ucm_link *link)
 		ucm_count(&ep->domain->dev->counters->probes);
 }
 
-void ucm_connection_free(struct ucm_connection *conn)
+void ucm_connection_put(struct ucm_connection *conn)
 {
+	if (atomic_fetch_sub(&conn->refs, 1) > 1)
+		return;
 	free(conn->connected);
 	free(conn->final);
 	free(conn->path_done);
@@ -140,7 +148,7 @@ void ucm_connection_free(struct ucm_connection *conn)
 
 static void link_free(struct ucm_link *link)
 {
-	ucm_connection_free(conn_of(link));
+	ucm_connection_put(conn_of(link));
 }
 
 static const struct ucm_link_ops link_ops = {
@@ -160,12 +168,13 @@ struct ucm_connection *ucm_connection_create(struct ucm_agent *agent, bool datag
 	if (!conn)
 		return NULL;
 	ucm_link_init(&conn->link, agent, &link_ops);
+	conn->refs = 1;
 	conn->datagram = datagram;
 	conn->connected = ucm_event_create();
 	conn->final = ucm_event_create();
 	if (conn->connected && conn->final)
 		return conn;
-	ucm_connection_free(conn);
+	ucm_connection_put(conn);
 	return NULL;
 }
 

@@ -8,6 +8,7 @@
 
 struct ucm_connection {
 	struct ucm_link link;
+	atomic_uint refs; /* the link's, and that of an fi_reject() in progress */
 	bool datagram;
 	bool short_peer;             /* the application knows the peer by a sockaddr_in */
 	struct ucm_addr peer;        /* as the application knows it */
@@ -25,14 +26,14 @@ struct ucm_connection {
 	struct ucm_event *final;
 
 	struct ucm_event *_Atomic path_done; /* set aside by a proposal of this side */
-	atomic_bool ended;
-	TAILQ_ENTRY(ucm_connection) entry; /* on a list of its owner's */
+	struct ucm_connection *next_ended;   /* in the endpoint's ended_handshakes */
+	TAILQ_ENTRY(ucm_connection) entry;   /* on a list of its owner's */
 };
 
 /* Returns NULL without memory. Takes no lock, so a listener's callback may call both of these. */
 struct ucm_connection *ucm_connection_create(struct ucm_agent *agent, bool datagram);
-/* Only for a connection whose link was never used. */
-void ucm_connection_free(struct ucm_connection *conn);
+/* Drops a reference. The link's is dropped this way only if the link was never used. */
+void ucm_connection_put(struct ucm_connection *conn);
 
 /* Closes a connection that has no QP, with no event, and lets go of it. */
 void ucm_connection_discard(struct ucm_connection *conn);

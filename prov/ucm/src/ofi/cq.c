@@ -8,6 +8,7 @@
 #include <unistd.h>
 
 #include "ofi/nosys.h"
+#include "ofi/send_check.h"
 #include "util/log.h"
 #include "util/macros.h"
 #include "util/os.h"
@@ -80,7 +81,10 @@ static inline ssize_t entries_take(struct ucm_cq *cq, void *buf, size_t count, f
 	if (op)
 		return -FI_EAVAIL;
 	keepsakes_free(cq);
-	return -FI_EAGAIN;
+	if (!ledger->poll_failed)
+		return -FI_EAGAIN;
+	ledger->poll_failed = false;
+	return ucm_fail(-FI_EIO, "%s: ibv_poll_cq failed", cq->domain->dev->port.name);
 }
 
 static inline ssize_t cq_readfrom(struct fid_cq *fid, void *buf, size_t count, fi_addr_t *sources)
@@ -90,9 +94,9 @@ static inline ssize_t cq_readfrom(struct fid_cq *fid, void *buf, size_t count, f
 
 	if (count && !buf)
 		return ucm_fail(-FI_EINVAL, "no place for the completions");
-	ucm_ledger_lock(&cq->ledger);
+	ucm_ledger_lock_fast(&cq->ledger);
 	ret = entries_take(cq, buf, count, sources);
-	ucm_ledger_unlock(&cq->ledger);
+	ucm_ledger_unlock_fast(&cq->ledger);
 	return ret;
 }
 
@@ -146,7 +150,7 @@ static int sleep_prepare(struct ucm_cq *cq)
 	if (err)
 		return err;
 	done_fill(ledger, 1);
-	if (ledger->done_count)
+	if (ledger->done_count || ledger->poll_failed)
 		return -FI_EAGAIN;
 	/* Other sleepers may have yet to see an fi_cq_signal(). */
 	if (!ledger->wakeup.sleepers || !cq->signalled)
@@ -154,8 +158,17 @@ static int sleep_prepare(struct ucm_cq *cq)
 	return 0;
 }
 
+static void sleep_abandon(void *arg)
+{
+	struct ucm_ledger *ledger = arg;
+
+	ucm_ledger_lock(ledger);
+	ledger->wakeup.sleepers--;
+	ucm_ledger_unlock(ledger);
+}
+
 /* Needs the lock. Returns 0 if there may be a completion now. */
-static int cq_sleep(struct ucm_cq *cq, uint64_t deadline)
+static int cq_sleep(struct ucm_cq *cq, uint64_t deadline, int cancel_state)
 {
 	struct ucm_ledger *ledger = &cq->ledger;
 	struct pollfd fds[] = {
@@ -168,7 +181,8 @@ static int cq_sleep(struct ucm_cq *cq, uint64_t deadline)
 		return ret == -FI_EAGAIN ? 0 : ret;
 	ledger->wakeup.sleepers++;
 	ucm_ledger_unlock(ledger);
-	ret = ucm_poll(fds, ARRAY_SIZE(fds), deadline);
+	ret = ucm_poll_cancellable(fds, ARRAY_SIZE(fds), deadline, cancel_state, sleep_abandon,
+	                           ledger);
 	ucm_ledger_lock(ledger);
 	ledger->wakeup.sleepers--;
 	if (fds[0].revents & (POLLERR | POLLHUP))
@@ -182,6 +196,7 @@ static ssize_t cq_sreadfrom(struct fid_cq *fid, void *buf, size_t count, fi_addr
 	struct ucm_cq *cq = ucm_container_of(fid, struct ucm_cq, fid);
 	const uint64_t deadline = ucm_deadline(timeout);
 	ssize_t ret;
+	UCM_DEFER_CANCEL;
 
 	if (cq->wait_obj == FI_WAIT_NONE)
 		return ucm_fail(-FI_ENOSYS, "the CQ was opened with FI_WAIT_NONE");
@@ -195,7 +210,7 @@ static ssize_t cq_sreadfrom(struct fid_cq *fid, void *buf, size_t count, fi_addr
 		}
 		if (ucm_now() >= deadline)
 			break;
-		ret = cq_sleep(cq, deadline);
+		ret = cq_sleep(cq, deadline, cancel_state);
 		if (ret)
 			break;
 	}
@@ -295,9 +310,11 @@ static int cq_control(struct fid *fid, int command, void *arg)
 static int cq_close(struct fid *fid)
 {
 	struct ucm_cq *cq = ucm_container_of(fid, struct ucm_cq, fid.fid);
+	UCM_DEFER_CANCEL;
 
 	if (cq->refs)
 		return ucm_fail(-FI_EBUSY, "endpoints are still bound to the CQ");
+	ucm_task_cancel(&cq->send_check);
 	ucm_pool_evict(ucm_agent_pool(cq->domain->agent), &cq->ledger.set);
 	if (cq->wait_fd >= 0)
 		close(cq->wait_fd);
@@ -327,6 +344,18 @@ static struct fi_ops_cq cq_ops = {
 	.strerror = cq_strerror,
 };
 
+static void send_check_run(struct ucm_task *task)
+{
+	ucm_send_check(&ucm_container_of(task, struct ucm_cq, send_check)->ledger);
+}
+
+static void send_check_schedule(struct ucm_ledger *ledger)
+{
+	struct ucm_cq *cq = ucm_container_of(ledger, struct ucm_cq, ledger);
+
+	ucm_task_schedule(&cq->send_check, ucm_send_check_due(cq->domain->dev, ucm_now()));
+}
+
 int ucm_cq_open(struct fid_domain *domain, struct fi_cq_attr *attr, struct fid_cq **fid,
                 void *context)
 {
@@ -339,6 +368,7 @@ int ucm_cq_open(struct fid_domain *domain, struct fi_cq_attr *attr, struct fid_c
 	};
 	struct ucm_cq *cq;
 	int err;
+	UCM_DEFER_CANCEL;
 
 	if (!attr || !fid || (size_t)attr->format >= ARRAY_SIZE(entry_sizes))
 		return ucm_fail(-FI_EINVAL, "a CQ needs a known format and a place for its fid");
@@ -360,6 +390,9 @@ int ucm_cq_open(struct fid_domain *domain, struct fi_cq_attr *attr, struct fid_c
 	cq->wait_obj = attr->wait_obj;
 	cq->entry_size = entry_sizes[attr->format];
 	cq->wait_fd = -1;
+	cq->ledger.needs_context = cq->domain->send_credits;
+	cq->ledger.schedule_check = send_check_schedule;
+	ucm_task_init(&cq->send_check, cq->domain->agent, send_check_run);
 	cq->domain->refs++;
 	*fid = &cq->fid;
 	return 0;

@@ -3,6 +3,7 @@
 #ifndef UCM_CQ_H
 #define UCM_CQ_H
 
+#include "agent/task.h"
 #include "ofi/domain.h"
 #include "ofi/error_log.h"
 #include "ofi/ledger.h"
@@ -19,6 +20,7 @@ struct ucm_cq {
 	enum fi_wait_obj wait_obj;
 	size_t entry_size;
 	atomic_size_t refs;
+	struct ucm_task send_check;
 
 	struct ucm_ledger ledger; /* its lock guards the rest */
 	int wait_fd; /* an epoll set of the channel and the wake-up; -1 until asked for */

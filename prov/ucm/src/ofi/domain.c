@@ -69,6 +69,7 @@ static void domain_free(struct ucm_domain *domain)
 static int domain_close(struct fid *fid)
 {
 	struct ucm_domain *domain = ucm_container_of(fid, struct ucm_domain, fid.fid);
+	UCM_DEFER_CANCEL;
 
 	if (domain->refs)
 		return ucm_fail(-FI_EBUSY, "the domain still has open objects");

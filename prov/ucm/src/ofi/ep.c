@@ -213,6 +213,29 @@ static int dgram_revive(struct ucm_ep *ep)
 	return 0;
 }
 
+static void failure_report(struct ucm_ep *ep)
+{
+	const bool lost = ucm_agent_is_dead(ep->domain->agent);
+	struct ucm_eq *fallback = ep->domain->eq;
+
+	if (ep->eq || (fallback && !ucm_eq_hold(&fallback->fid.fid, &ep->eq)))
+		ucm_eq_post_error(ep->eq, &ep->events, &ep->fid.fid, lost ? FI_ENODEV : FI_EIO,
+		                  lost ? UCM_CAUSE_DEVICE_GONE : UCM_CM_QP_FAILED,
+		                  sizeof(struct fi_ucm_dgram_peer));
+}
+
+void ucm_dgram_fail(struct ucm_task *task)
+{
+	struct ucm_ep *ep = ucm_container_of(task, struct ucm_ep, failure);
+
+	ucm_lock(&ep->lock);
+	ucm_queue_seal(&ep->tx.queue);
+	ucm_queue_seal(&ep->rx.queue);
+	qp_stop(ep);
+	failure_report(ep);
+	ucm_unlock(&ep->lock);
+}
+
 int ucm_ep_enable(struct ucm_ep *ep)
 {
 	struct ucm_agent *agent = ep->domain->agent;
@@ -236,6 +259,8 @@ int ucm_ep_enable(struct ucm_ep *ep)
 		ucm_pool_discard(ucm_agent_pool(agent), ucm_ep_take_qp(ep));
 		return err;
 	}
+	if (ep->datagram)
+		ucm_task_watch(&ep->failure, ep->qp);
 	ucm_agent_attend_pool(agent);
 	ep->state = ep->datagram ? UCM_EP_READY : UCM_EP_ENABLED;
 	return 0;

@@ -58,6 +58,9 @@ struct ucm_ep {
 	struct ibv_mr *headers; /* a GRH for each datagram receive, then room for overflow */
 
 	_Atomic enum ucm_ep_state state;
+	struct ucm_task failure; /* of a datagram endpoint: its QP or the device has failed */
+	/* Its handshakes that have ended, pushed under the agent's lock. */
+	struct ucm_connection *_Atomic ended_handshakes;
 	struct ucm_flow flow;
 	struct ucm_cq_keepsake remains;
 	struct ucm_event_source events; /* under the EQ's lock */
@@ -97,6 +100,8 @@ int ucm_ep_reserve_port(struct ucm_ep *ep);
 /* On failure the old name stays. */
 int ucm_ep_rename(struct ucm_ep *ep, const struct ucm_name *name);
 
+/* The run function of a datagram endpoint's failure task. */
+void ucm_dgram_fail(struct ucm_task *task);
 /* Stops the QP and returns every operation. The second call does nothing. */
 void ucm_ep_stop(struct ucm_ep *ep);
 /* Detaches the stopped QP, if any, which is then the caller's. */

@@ -43,12 +43,21 @@ int ucm_ep_adopt(struct ucm_ep *ep, const struct fid *handle)
 }
 
 /* A handshake that has ended needs no further care, so it is freed when the next one starts. */
-static void handshakes_reap(struct ucm_ep *ep, bool all)
+static void handshakes_reap(struct ucm_ep *ep)
 {
-	struct ucm_connection *conn;
+	struct ucm_connection *conn = atomic_exchange(&ep->ended_handshakes, NULL), *next;
 
-	while ((conn = TAILQ_FIRST(&ep->handshakes)) && (all || conn->ended)) {
+	for (; conn; conn = next) {
+		next = conn->next_ended;
 		TAILQ_REMOVE(&ep->handshakes, conn, entry);
+		ucm_connection_discard(conn);
+	}
+}
+
+static void handshakes_discard(struct ucm_ep *ep)
+{
+	for (struct ucm_connection *conn = TAILQ_FIRST(&ep->handshakes), *next; conn; conn = next) {
+		next = TAILQ_NEXT(conn, entry);
 		ucm_connection_discard(conn);
 	}
 }
@@ -73,7 +82,7 @@ static int offer_prepare(struct ucm_ep *ep, const void *data, size_t len,
 	err = ucm_ep_enable(ep);
 	if (err)
 		return err;
-	handshakes_reap(ep, false);
+	handshakes_reap(ep);
 	*offer = (struct ucm_cm_offer){
 		.data_qpn = ep->qp->qp->qp_num,
 		.data = data,
@@ -154,7 +163,7 @@ static int connect_locked(struct ucm_ep *ep, const void *addr, const void *data,
 	conn->name = ep->name;
 	err = (ep->datagram ? dgram_connect : msg_connect)(ep, conn, &dial, &offer);
 	if (err)
-		ucm_connection_free(conn);
+		ucm_connection_put(conn);
 	return err;
 }
 
@@ -243,7 +252,7 @@ void ucm_ep_disconnect(struct ucm_ep *ep)
 	struct ucm_connection *conn = ep->conn;
 	struct ucm_qp *qp;
 
-	handshakes_reap(ep, true);
+	handshakes_discard(ep);
 	ep_end(ep);
 	qp = ucm_ep_take_qp(ep);
 	/* Peers go on sending to a datagram QP's number for as long as they like. */

@@ -36,7 +36,10 @@ static void ep_free(struct ucm_ep *ep)
 static int ep_close(struct fid *fid)
 {
 	struct ucm_ep *ep = ucm_container_of(fid, struct ucm_ep, fid.fid);
+	UCM_DEFER_CANCEL;
 
+	if (ep->datagram)
+		ucm_task_cancel(&ep->failure);
 	ucm_ep_disconnect(ep);
 	ucm_ep_release(ep);
 	ucm_lock_destroy(&ep->lock);
@@ -148,9 +151,17 @@ static void attr_apply(struct ucm_ep *ep, const struct fi_info *info)
 	          info->rx_attr->op_flags);
 	if (ep->datagram) {
 		ep->rx.queue.received = ucm_dgram_received;
+		ucm_task_init(&ep->failure, ep->domain->agent, ucm_dgram_fail);
 	} else {
 		ep->tx.queue.tell = ucm_connection_tell_tx;
 		ep->rx.queue.tell = ucm_connection_tell_rx;
+		ep->tx.queue.needs_checks = true;
+		/*
+		 * A close can see that sends are moving only if they are signalled. Under rxm they
+		 * never wait for the peer's application, which makes it safe to save most
+		 * completions.
+		 */
+		ep->tx.queue.sparse_signals = ucm_flow_in_use(ep);
 		ucm_flow_init(&ep->flow);
 	}
 }

@@ -58,6 +58,22 @@ void ucm_eq_post(struct ucm_eq *eq, struct ucm_event_source *source, struct ucm_
 	ucm_unlock(&eq->lock);
 }
 
+void ucm_eq_post_error(struct ucm_eq *eq, struct ucm_event_source *source, struct fid *fid, int err,
+                       int cause, size_t data_len)
+{
+	struct ucm_event *event = ucm_event_create();
+
+	if (!event) {
+		ucm_warn("no memory to report that %s", ucm_cause_text(cause));
+		return;
+	}
+	event->err = err;
+	event->cause = cause;
+	event->fid = fid;
+	event->len = data_len;
+	ucm_eq_post(eq, source, event);
+}
+
 static bool eq_is_empty(const struct ucm_eq *eq)
 {
 	return TAILQ_EMPTY(&eq->events) && TAILQ_EMPTY(&eq->errors);
@@ -120,6 +136,7 @@ static bool agents_poll(const struct ucm_fabric *fabric)
 static ssize_t eq_read(struct fid_eq *fid, uint32_t *type, void *buf, size_t len, uint64_t flags)
 {
 	struct ucm_eq *eq = ucm_container_of(fid, struct ucm_eq, fid);
+	UCM_DEFER_CANCEL;
 	const ssize_t ret = event_take(eq, type, buf, len, flags);
 
 	if (ret != -FI_EAGAIN)
@@ -135,30 +152,48 @@ static void agents_prepare(const struct ucm_fabric *fabric)
 		ucm_pool_prepare(ucm_agent_pool(fabric->agents[i]));
 }
 
-/* Sleeps until there may be an event. Returns false if the wait is over for another reason. */
-static bool eq_sleep(struct ucm_eq *eq, uint64_t deadline)
-{
+/* A thread in fi_eq_sread(). It sleeps on the channel of each agent, and then on the wake-up. */
+struct sleeper {
+	struct ucm_eq *eq;
+	size_t agent_count;
 	struct pollfd fds[UCM_FABRIC_PORTS_MAX + 1];
-	struct ucm_agent *const *agents = eq->fabric->agents;
-	const size_t count = eq->fabric->agent_count;
-	int ready = 1;
+};
 
-	for (size_t i = 0; i < count; i++)
-		fds[i] = (struct pollfd){ .fd = ucm_agent_wait_begin(agents[i]), .events = POLLIN };
-	fds[count] = (struct pollfd){ .fd = eq->wakeup.fd, .events = POLLIN };
+static void sleep_end(void *arg)
+{
+	const struct sleeper *sleeper = arg;
+	struct ucm_eq *eq = sleeper->eq;
 
 	ucm_lock(&eq->lock);
-	if (eq_is_empty(eq)) {
-		eq->wakeup.sleepers++;
-		ucm_unlock(&eq->lock);
-		ready = ucm_poll(fds, count + 1, deadline);
-		ucm_lock(&eq->lock);
-		eq->wakeup.sleepers--;
-	}
+	eq->wakeup.sleepers--;
 	ucm_unlock(&eq->lock);
+	for (size_t i = 0; i < sleeper->agent_count; i++)
+		ucm_agent_wait_end(eq->fabric->agents[i], sleeper->fds[i].revents);
+}
 
+/* Sleeps until there may be an event. Returns false if the wait is over for another reason. */
+static bool eq_sleep(struct ucm_eq *eq, uint64_t deadline, int cancel_state)
+{
+	const size_t count = eq->fabric->agent_count;
+	struct sleeper sleeper;
+	int ready = 1;
+	bool empty;
+
+	sleeper.eq = eq;
+	sleeper.agent_count = count;
 	for (size_t i = 0; i < count; i++)
-		ucm_agent_wait_end(agents[i], fds[i].revents);
+		sleeper.fds[i] = (struct pollfd){ .fd = ucm_agent_wait_begin(eq->fabric->agents[i]),
+			                          .events = POLLIN };
+	sleeper.fds[count] = (struct pollfd){ .fd = eq->wakeup.fd, .events = POLLIN };
+
+	ucm_lock(&eq->lock);
+	empty = eq_is_empty(eq);
+	eq->wakeup.sleepers++;
+	ucm_unlock(&eq->lock);
+	if (empty)
+		ready = ucm_poll_cancellable(sleeper.fds, count + 1, deadline, cancel_state,
+		                             sleep_end, &sleeper);
+	sleep_end(&sleeper);
 	return ready > 0;
 }
 
@@ -166,6 +201,7 @@ static ssize_t eq_sread(struct fid_eq *fid, uint32_t *type, void *buf, size_t le
                         uint64_t flags)
 {
 	struct ucm_eq *eq = ucm_container_of(fid, struct ucm_eq, fid);
+	UCM_DEFER_CANCEL;
 	ssize_t ret = event_take(eq, type, buf, len, flags);
 	uint64_t deadline;
 	bool more = true;
@@ -182,7 +218,7 @@ static ssize_t eq_sread(struct fid_eq *fid, uint32_t *type, void *buf, size_t le
 		if (busy) {
 			agents_prepare(eq->fabric);
 		} else {
-			more = eq_sleep(eq, deadline);
+			more = eq_sleep(eq, deadline, cancel_state);
 			ret = event_take(eq, type, buf, len, flags);
 		}
 	} while (ret == -FI_EAGAIN && more);
@@ -266,6 +302,7 @@ int ucm_eq_trywait(struct fid *fid)
 {
 	struct ucm_eq *eq = ucm_container_of(fid, struct ucm_eq, fid.fid);
 	bool empty;
+	UCM_DEFER_CANCEL;
 
 	if (eq->wait_obj == FI_WAIT_NONE)
 		return ucm_fail(-FI_EINVAL, "the EQ was opened with FI_WAIT_NONE");
@@ -296,6 +333,7 @@ static int eq_control(struct fid *fid, int command, void *arg)
 static int eq_close(struct fid *fid)
 {
 	struct ucm_eq *eq = ucm_container_of(fid, struct ucm_eq, fid.fid);
+	UCM_DEFER_CANCEL;
 
 	if (eq->refs)
 		return ucm_fail(-FI_EBUSY, "endpoints or domains are still bound to the EQ");

@@ -66,4 +66,9 @@ void ucm_event_set_entry(struct ucm_event *event, uint32_t type, struct fid *fid
 void ucm_event_append(struct ucm_event *event, const void *data, size_t len);
 void ucm_eq_post(struct ucm_eq *eq, struct ucm_event_source *source, struct ucm_event *event);
 
+/* Posts an error about @fid itself, whose err_data is @data_len zeros. Without memory it only logs.
+ */
+void ucm_eq_post_error(struct ucm_eq *eq, struct ucm_event_source *source, struct fid *fid, int err,
+                       int cause, size_t data_len);
+
 #endif

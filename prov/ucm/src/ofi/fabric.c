@@ -49,6 +49,7 @@ int ucm_fabric_agent(struct ucm_fabric *fabric, const struct fi_info *info,
 static int fabric_close(struct fid *fid)
 {
 	struct ucm_fabric *fabric = ucm_container_of(fid, struct ucm_fabric, fid.fid);
+	UCM_DEFER_CANCEL;
 
 	if (fabric->refs)
 		return ucm_fail(-FI_EBUSY, "the fabric still has open objects");

@@ -3,6 +3,7 @@
 
 #include <stdlib.h>
 
+#include "ofi/handle_fid.h"
 #include "ofi/nosys.h"
 #include "util/lock.h"
 #include "util/log.h"
@@ -10,8 +11,7 @@
 #define SPENT_MAX 64
 
 struct ucm_handle {
-	struct fid fid;
-	const struct fid *key; /* the fid above, or a passive endpoint's */
+	struct fid *key; /* the request's fid, or a passive endpoint's */
 	UT_hash_handle hh;
 	struct ucm_handle_set *set; /* NULL once its passive endpoint has closed */
 	TAILQ_ENTRY(ucm_handle) link;
@@ -35,17 +35,16 @@ static struct ucm_handle *request_find(const struct fid *fid)
 {
 	struct ucm_handle *handle = handle_find(fid);
 
-	return handle && handle->key == &handle->fid ? handle : NULL;
+	return handle && handle->key->fclass == FI_CLASS_CONNREQ ? handle : NULL;
 }
 
-/* @key is NULL for the handle's own fid. */
-static struct ucm_handle *handle_add(const struct fid *key)
+static struct ucm_handle *handle_add(struct fid *key)
 {
 	struct ucm_handle *handle = calloc(1, sizeof(*handle));
 
 	if (!handle)
 		return NULL;
-	handle->key = key ? key : &handle->fid;
+	handle->key = key;
 	HASH_ADD_PTR(table, key, handle);
 	if (handle->hh.tbl)
 		return handle;
@@ -74,6 +73,8 @@ static void handle_free(struct ucm_handle *handle)
 		handle->conn->handle = NULL;
 	/* NOLINTNEXTLINE(clang-analyzer-core.NullDereference): the table holds this handle. */
 	HASH_DEL(table, handle);
+	if (handle->key->fclass == FI_CLASS_CONNREQ)
+		ucm_handle_fid_put(handle->key);
 	free(handle);
 }
 
@@ -127,19 +128,23 @@ static struct fi_ops handle_ops = {
 struct fid *ucm_handle_create(struct ucm_handle_set *set, struct ucm_connection *conn, size_t limit)
 {
 	struct ucm_handle *handle;
+	struct fid *fid;
 
 	ucm_lock(&lock);
-	handle = set->open_count < limit ? handle_add(NULL) : NULL;
+	fid = set->open_count < limit ? ucm_handle_fid_get() : NULL;
+	handle = fid ? handle_add(fid) : NULL;
 	if (handle) {
-		handle->fid = (struct fid){ FI_CLASS_CONNREQ, NULL, &handle_ops };
+		*fid = (struct fid){ FI_CLASS_CONNREQ, NULL, &handle_ops };
 		handle->set = set;
 		handle->conn = conn;
 		conn->handle = handle;
 		TAILQ_INSERT_TAIL(&set->open, handle, link);
 		set->open_count++;
+	} else if (fid) {
+		ucm_handle_fid_put(fid);
 	}
 	ucm_unlock(&lock);
-	return handle ? &handle->fid : NULL;
+	return handle ? fid : NULL;
 }
 
 bool ucm_handle_is_pep(const struct fid *fid)
@@ -202,6 +207,7 @@ int ucm_handle_reject(const struct fid *fid, const void *data, size_t len)
 	struct ucm_handle *handle;
 	bool owned = false, found;
 	int err;
+	UCM_DEFER_CANCEL;
 
 	ucm_lock(&lock);
 	handle = request_find(fid);
@@ -209,6 +215,9 @@ int ucm_handle_reject(const struct fid *fid, const void *data, size_t len)
 	if (found) {
 		conn = handle->conn;
 		owned = !handle->claimed;
+		/* Another thread may close the endpoint that claimed it. */
+		if (conn)
+			conn->refs++;
 		handle_free(handle);
 	}
 	ucm_unlock(&lock);
@@ -219,5 +228,6 @@ int ucm_handle_reject(const struct fid *fid, const void *data, size_t len)
 	err = ucm_link_reject(&conn->link, data, len);
 	if (owned)
 		ucm_connection_discard(conn);
+	ucm_connection_put(conn);
 	return err;
 }

@@ -116,7 +116,8 @@ static inline void op_finish(struct ucm_ledger *ledger, const struct ucm_queue *
 		op->err = status_error(status, op->id & 1);
 		op->peer = queue ? *queue->peer : unknown;
 	}
-	if (op->marker || (!op->err && !(op->flags & FI_COMPLETION))) {
+	if (op->err ? op->marker || (!op->context && ledger->needs_context)
+	            : !(op->flags & FI_COMPLETION)) {
 		ucm_op_put(ledger, op);
 		return;
 	}
@@ -186,7 +187,8 @@ static inline void op_complete(struct ucm_ledger *ledger, struct ucm_queue *queu
 		}
 	} else if (op->id & 1) {
 		receive_succeeded(queue, op, wc);
-	} else if (op->marker) {
+	} else if (op->marker && queue->probing) {
+		queue->probing = false;
 		queue_tell(queue, UCM_LINK_PROBE_OK);
 	}
 	op_finish(ledger, queue, op, wc->status);
@@ -235,6 +237,8 @@ static inline bool shard_drain(struct ucm_ledger *ledger, const struct ucm_shard
 	    (shard->shared && ledger->spare_count < BATCH && !ucm_ledger_grow(ledger)))
 		return false;
 	count = ibv_poll_cq(shard->cq, BATCH, wcs);
+	if (count < 0)
+		ledger->poll_failed = true;
 	/* Only now, since the pool may have given the shard to another SRQ meanwhile. */
 	srq = shard->srq;
 	for (int i = 0; i < count; i++) {

@@ -51,7 +51,19 @@ struct ucm_queue {
 	bool selective;
 	bool sealed; /* the QP is or will be in error; new operations are cancelled at once */
 	bool has_received;
+	bool sparse_signals; /* most suppressed sends are posted unsignalled */
 	const struct ucm_addr *peer;
+
+	/* Of an RC send queue; see send_check.h. */
+	bool needs_checks;
+	bool sending; /* it is on the ledger's list */
+	LIST_ENTRY(ucm_queue) sending_entry;
+	uint64_t checked_id;      /* the oldest pending request at the last check, or 0 */
+	uint64_t moved_at;        /* when a check first saw that request as the oldest */
+	bool draining;            /* the check before that saw an older one */
+	bool probing;             /* the pending marker serves as a probe */
+	uint64_t probe_looked_at; /* when it was last seen with nothing before it, or 0 */
+	uint64_t probe_waited;
 
 	/* Both are optional, and run under the lock. */
 	void (*tell)(struct ucm_queue *queue, enum ucm_link_news news);
@@ -76,6 +88,15 @@ struct ucm_ledger {
 	size_t spare_count;
 	struct ucm_op_block *blocks;
 	uint64_t last_id;
+	bool poll_failed; /* until a read has reported it */
+	/* ofi_rxm reads through the context of every error entry, so one without is not reported.
+	 */
+	bool needs_context;
+
+	LIST_HEAD(, ucm_queue) sending; /* RC send queues that may have work pending */
+	bool check_scheduled;
+	/* Has ucm_send_check() called soon. Runs under the lock. */
+	void (*schedule_check)(struct ucm_ledger *ledger);
 };
 
 int ucm_ledger_open(struct ucm_ledger *ledger, struct ucm_dev *dev, enum fi_wait_obj wait_obj,
@@ -87,12 +108,25 @@ static inline void ucm_ledger_lock(struct ucm_ledger *ledger)
 	ucm_lock(&ledger->lock);
 }
 
-/* Wakes readers if it leaves them something. */
+/* For posting and reading, which reach no cancellation point of ours. */
+static inline void ucm_ledger_lock_fast(struct ucm_ledger *ledger)
+{
+	ucm_lock_fast(&ledger->lock);
+}
+
+/* Both wake readers if they leave them something. */
 static inline void ucm_ledger_unlock(struct ucm_ledger *ledger)
 {
 	if (ledger->done_count)
 		ucm_wakeup_raise(&ledger->wakeup);
 	ucm_unlock(&ledger->lock);
+}
+
+static inline void ucm_ledger_unlock_fast(struct ucm_ledger *ledger)
+{
+	if (ledger->done_count)
+		ucm_wakeup_raise(&ledger->wakeup);
+	ucm_unlock_fast(&ledger->lock);
 }
 
 /* The rest need the lock. */

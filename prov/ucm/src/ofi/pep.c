@@ -7,6 +7,7 @@
 #include <string.h>
 
 #include "agent/listener.h"
+#include "agent/task.h"
 #include "ofi/attr.h"
 #include "ofi/ep_cm.h"
 #include "ofi/handle.h"
@@ -27,6 +28,7 @@ struct ucm_pep {
 	struct ucm_listener listener;
 	struct ucm_handle_set handles;
 	struct ucm_event_source events;
+	struct ucm_task device_lost;
 
 	/* Guards the rest. eq and name are fixed once it listens, and requests read them freely. */
 	struct ucm_lock lock;
@@ -107,7 +109,7 @@ static struct ucm_link *request_arrived(struct ucm_listener *listener,
 		fi_freeinfo(info);
 		free(event);
 		if (conn)
-			ucm_connection_free(conn);
+			ucm_connection_put(conn);
 		return NULL;
 	}
 	ucm_event_set_cm(event, FI_CONNREQ, &pep->fid.fid, info);
@@ -177,6 +179,14 @@ static int pep_getname(fid_t fid, void *addr, size_t *len)
 	return err;
 }
 
+static void device_lost(struct ucm_task *task)
+{
+	struct ucm_pep *pep = ucm_container_of(task, struct ucm_pep, device_lost);
+
+	ucm_eq_post_error(pep->eq, &pep->events, &pep->fid.fid, FI_ENODEV, UCM_CAUSE_DEVICE_GONE,
+	                  0);
+}
+
 static int pep_listen(struct fid_pep *fid)
 {
 	struct ucm_pep *pep = ucm_container_of(fid, struct ucm_pep, fid);
@@ -184,6 +194,10 @@ static int pep_listen(struct fid_pep *fid)
 
 	ucm_lock(&pep->lock);
 	err = pep->eq ? name_ensure(pep) : ucm_fail(-FI_ENOEQ, "the passive endpoint has no EQ");
+	if (!err && !pep->listening) {
+		ucm_task_init(&pep->device_lost, pep->agent, device_lost);
+		ucm_task_watch(&pep->device_lost, NULL);
+	}
 	if (!err) {
 		pep->listening = true;
 		ucm_listener_start(pep->agent, &pep->listener, pep->backlog);
@@ -315,7 +329,10 @@ static void pep_free(struct ucm_pep *pep)
 static int pep_close(struct fid *fid)
 {
 	struct ucm_pep *pep = ucm_container_of(fid, struct ucm_pep, fid.fid);
+	UCM_DEFER_CANCEL;
 
+	if (pep->listening)
+		ucm_task_cancel(&pep->device_lost);
 	ucm_listener_unbind(pep->agent, &pep->listener);
 	if (pep->eq)
 		ucm_eq_release(pep->eq, &pep->events);

@@ -2,16 +2,15 @@
 #include "ofi/queue.h"
 
 #include "ofi/attr.h"
+#include "util/close_wait.h"
 #include "util/errors.h"
 #include "util/macros.h"
 #include "util/os.h"
 #include "util/patience.h"
 #include "verbs/buffer.h"
+#include "verbs/qp.h"
 
 #define UNSIGNALLED_MAX 64
-/* Long enough for a lost packet to be sent again three times. */
-#define FINISH_SILENCE (2 * UCM_SECOND)
-#define FINISH_MAX (10 * UCM_SECOND)
 #define FLUSH_MAX (250 * UCM_MSEC)
 
 int ucm_queue_attach(struct ucm_queue *queue, struct ucm_ledger *ledger, struct ibv_qp *qp,
@@ -29,6 +28,26 @@ int ucm_queue_attach(struct ucm_queue *queue, struct ucm_ledger *ledger, struct 
 	return err;
 }
 
+static void checks_start(struct ucm_queue *queue)
+{
+	struct ucm_ledger *ledger = queue->ledger;
+
+	LIST_INSERT_HEAD(&ledger->sending, queue, sending_entry);
+	queue->sending = true;
+	if (!ledger->check_scheduled)
+		ledger->schedule_check(ledger);
+	ledger->check_scheduled = true;
+}
+
+void ucm_queue_stop_checks(struct ucm_queue *queue)
+{
+	ucm_assert_held(&queue->ledger->lock);
+	if (queue->sending)
+		LIST_REMOVE(queue, sending_entry);
+	queue->sending = queue->draining = false;
+	queue->checked_id = 0;
+}
+
 void ucm_queue_detach(struct ucm_queue *queue)
 {
 	struct ucm_ledger *ledger = queue->ledger;
@@ -36,6 +55,7 @@ void ucm_queue_detach(struct ucm_queue *queue)
 	if (!ledger)
 		return;
 	ucm_ledger_lock(ledger);
+	ucm_queue_stop_checks(queue);
 	ucm_ledger_remove_queue(ledger, queue);
 	queue->ledger = NULL;
 	ucm_ledger_unlock(ledger);
@@ -87,8 +107,8 @@ static inline int op_end(struct ucm_queue *queue, struct ucm_op *op, int err, co
 
 static inline int send_post(struct ucm_queue *queue, struct ibv_send_wr *wr, struct ucm_op *op)
 {
-	/* A datagram QP has no marker with which to learn the fate of unsignalled sends. */
-	const bool signalled = (op->flags & FI_COMPLETION) || op->marker || op->ah ||
+	const bool signalled = (op->flags & FI_COMPLETION) || op->marker ||
+	                       !queue->sparse_signals ||
 	                       queue->unsignalled + 1 >= MIN(queue->size / 2, UNSIGNALLED_MAX);
 	struct ibv_send_wr *bad;
 	int err;
@@ -107,11 +127,13 @@ ssize_t ucm_queue_send(struct ucm_queue *queue, struct ibv_send_wr *wr, const st
 	struct ucm_op *op;
 	int ret;
 
-	ucm_ledger_lock(queue->ledger);
+	ucm_ledger_lock_fast(queue->ledger);
 	ret = op_begin(queue, post, &op);
 	if (!ret)
 		ret = send_post(queue, wr, op);
-	ucm_ledger_unlock(queue->ledger);
+	if (!queue->sending && queue->needs_checks)
+		checks_start(queue);
+	ucm_ledger_unlock_fast(queue->ledger);
 	return MIN(ret, 0);
 }
 
@@ -122,7 +144,7 @@ ssize_t ucm_queue_recv(struct ucm_queue *queue, struct ibv_recv_wr *wr, const st
 	struct ucm_op *op;
 	int ret;
 
-	ucm_ledger_lock(queue->ledger);
+	ucm_ledger_lock_fast(queue->ledger);
 	ret = op_begin(queue, post, &op);
 	if (!ret) {
 		const size_t offset = (size_t)queue->next_header * UCM_GRH_SIZE;
@@ -136,12 +158,12 @@ ssize_t ucm_queue_recv(struct ucm_queue *queue, struct ibv_recv_wr *wr, const st
 		if (!ret && headers)
 			queue->next_header = (queue->next_header + 1) % queue->size;
 	}
-	ucm_ledger_unlock(queue->ledger);
+	ucm_ledger_unlock_fast(queue->ledger);
 	return MIN(ret, 0);
 }
 
 /* A write of no bytes needs no key and nothing of the peer's software. */
-static bool marker_post(struct ucm_queue *queue)
+bool ucm_queue_post_marker(struct ucm_queue *queue)
 {
 	struct ibv_send_wr wr = { .opcode = IBV_WR_RDMA_WRITE };
 	struct ucm_op *op;
@@ -155,40 +177,93 @@ static bool marker_post(struct ucm_queue *queue)
 	return !send_post(queue, &wr, op);
 }
 
-bool ucm_queue_probe(struct ucm_queue *queue)
+/*
+ * An adapter may take up to four times its ack timeout for each try, so a probe that only the
+ * peer's adapter can be holding up is given up here. One behind a send may wait for a receive.
+ */
+static bool probe_is_overdue(struct ucm_queue *queue)
 {
-	bool posted = false;
+	const uint64_t limit = ucm_qp_retry_time(queue->ledger->set.dev);
+	const struct ucm_op *oldest = STAILQ_FIRST(&queue->pending);
+	const uint64_t now = ucm_now();
 
-	ucm_ledger_lock(queue->ledger);
-	if (!queue->markers)
-		posted = marker_post(queue);
-	ucm_ledger_drain_all(queue->ledger);
-	ucm_ledger_unlock(queue->ledger);
-	return posted;
+	if (!queue->probing || queue->sealed || !oldest || !oldest->marker)
+		return false;
+	/* A long gap between two looks was a pause of this machine, or the peer spoke meanwhile. */
+	if (queue->probe_looked_at)
+		queue->probe_waited += MIN(now - queue->probe_looked_at, limit / 16);
+	queue->probe_looked_at = now;
+	return queue->probe_waited > limit;
 }
 
-/* Entered and left with the lock held. */
-static void pending_await(struct ucm_queue *queue, uint64_t silence, uint64_t limit)
+bool ucm_queue_probe(struct ucm_queue *queue)
 {
-	struct ucm_patience patience = { .silence = silence, .total = limit };
+	bool began = false;
 
-	for (uint64_t pause = 20;; pause = MIN(2 * pause, UCM_MSEC)) {
+	ucm_ledger_lock(queue->ledger);
+	if (!queue->probing) {
+		/* A marker that has already completed says nothing about the present. */
 		ucm_ledger_drain_all(queue->ledger);
-		if (!ucm_patience_lasts(&patience, queue->count, ucm_now()))
-			return;
-		ucm_ledger_unlock(queue->ledger);
-		ucm_sleep(pause);
-		ucm_ledger_lock(queue->ledger);
+		began = queue->probing = queue->markers || ucm_queue_post_marker(queue);
+		queue->probe_looked_at = queue->probe_waited = 0;
 	}
+	ucm_ledger_drain_all(queue->ledger);
+	if (probe_is_overdue(queue))
+		queue->tell(queue, UCM_LINK_QP_FAILED);
+	ucm_ledger_unlock(queue->ledger);
+	return began;
+}
+
+/* Returns false once the queue is empty or @patience has run out. Drops the lock meanwhile. */
+static bool pending_await(struct ucm_queue *queue, struct ucm_patience *patience)
+{
+	ucm_ledger_drain_all(queue->ledger);
+	if (!ucm_patience_lasts(patience, queue->count, ucm_now()))
+		return false;
+	ucm_ledger_unlock(queue->ledger);
+	ucm_sleep(MIN(20 + patience->waited, UCM_MSEC));
+	ucm_ledger_lock(queue->ledger);
+	return true;
+}
+
+/* How long a close waits for the queue's next completion. */
+static uint64_t finish_silence(const struct ucm_queue *queue, uint64_t now)
+{
+	const uint64_t allowed = ucm_close_wait_allowed(now);
+	const struct ucm_op *oldest = STAILQ_FIRST(&queue->pending);
+	uint64_t rest;
+
+	if (allowed == UCM_CLOSE_SILENCE || !queue->checked_id)
+		return allowed;
+	if (oldest->id != queue->checked_id)
+		return UCM_CLOSE_SILENCE;
+	/* Other closes have waited in vain, and the time that this queue stood still counts too. */
+	rest = UCM_CLOSE_SILENCE - MIN(now - queue->moved_at, UCM_CLOSE_SILENCE);
+	return queue->draining ? rest : MIN(rest, allowed);
+}
+
+static void finish_await(struct ucm_queue *queue)
+{
+	struct ucm_patience patience = { .silence = finish_silence(queue, ucm_now()),
+		                         .total = UCM_CLOSE_MAX };
+
+	while (pending_await(queue, &patience)) {
+		if (patience.progress_at)
+			patience.silence = UCM_CLOSE_SILENCE;
+	}
+	if (queue->count)
+		ucm_close_wait_charge(patience.waited - patience.progress_at, ucm_now());
 }
 
 void ucm_queue_finish(struct ucm_queue *queue)
 {
 	ucm_ledger_lock(queue->ledger);
 	if (queue->unsignalled)
-		marker_post(queue);
+		ucm_queue_post_marker(queue);
+	if (queue->count)
+		ucm_ledger_drain_all(queue->ledger);
 	if (queue->count && !queue->sealed)
-		pending_await(queue, FINISH_SILENCE, FINISH_MAX);
+		finish_await(queue);
 	ucm_ledger_unlock(queue->ledger);
 }
 
@@ -197,7 +272,7 @@ void ucm_queue_seal(struct ucm_queue *queue)
 	ucm_ledger_lock(queue->ledger);
 	/* Only a later completion shows which unsignalled sends had succeeded. */
 	if (queue->unsignalled)
-		marker_post(queue);
+		ucm_queue_post_marker(queue);
 	queue->sealed = true;
 	ucm_ledger_unlock(queue->ledger);
 }
@@ -205,11 +280,14 @@ void ucm_queue_seal(struct ucm_queue *queue)
 void ucm_queue_flush(struct ucm_queue *queue, bool flushing)
 {
 	const uint64_t limit = flushing ? FLUSH_MAX : 0;
+	struct ucm_patience patience = { .silence = limit, .total = limit };
 
 	ucm_ledger_lock(queue->ledger);
 	/* Shared receives that this QP took must be collected before it is reset. */
-	if (queue->count || queue->qp->srq)
-		pending_await(queue, limit, limit);
+	if (queue->qp->srq)
+		ucm_ledger_drain_all(queue->ledger);
+	while (queue->count && pending_await(queue, &patience))
+		continue;
 	/* Soft-RoCE does not flush what was posted after the QP failed. */
 	ucm_queue_cancel(queue);
 	ucm_ledger_unlock(queue->ledger);

@@ -27,7 +27,10 @@ ssize_t ucm_queue_send(struct ucm_queue *queue, struct ibv_send_wr *wr,
 ssize_t ucm_queue_recv(struct ucm_queue *queue, struct ibv_recv_wr *wr, const struct ucm_post *post,
                        const struct ibv_mr *headers);
 
-/* Has the adapter test a connected send queue, and collects the result of an earlier test. */
+/*
+ * Has the adapter test a connected send queue, and collects the result of an earlier test. The
+ * queue's tell function gets the result. Returns whether a new test began.
+ */
 bool ucm_queue_probe(struct ucm_queue *queue);
 /* Waits for the sends that were accepted, for as long as they make progress. */
 void ucm_queue_finish(struct ucm_queue *queue);
@@ -35,5 +38,9 @@ void ucm_queue_finish(struct ucm_queue *queue);
 void ucm_queue_seal(struct ucm_queue *queue);
 /* Afterwards: on return every operation is on the CQ. @flushing is whether the move succeeded. */
 void ucm_queue_flush(struct ucm_queue *queue, bool flushing);
+
+/* These two are for send_check.c, which holds the lock. */
+bool ucm_queue_post_marker(struct ucm_queue *queue);
+void ucm_queue_stop_checks(struct ucm_queue *queue);
 
 #endif

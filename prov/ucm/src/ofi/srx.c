@@ -78,6 +78,7 @@ static ssize_t srx_recv(struct fid_ep *fid, void *buf, size_t len, void *desc, f
 static int srx_close(struct fid *fid)
 {
 	struct ucm_srx *srx = ucm_container_of(fid, struct ucm_srx, fid.fid);
+	UCM_DEFER_CANCEL;
 
 	if (srx->refs)
 		return ucm_fail(-FI_EBUSY, "endpoints still use the shared receive context");

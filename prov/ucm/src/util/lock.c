@@ -1,6 +1,8 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 #include "util/lock.h"
 
+#include "util/os.h"
+
 #ifdef UCM_DEBUG
 #include <assert.h>
 #include <stddef.h>
@@ -66,6 +68,16 @@ bool ucm_trylock(struct ucm_lock *lock)
 		return false;
 	ucm_lock_note_taken(lock, false);
 	lock->cancel_state = ucm_cancel_defer();
+	return true;
+}
+
+bool ucm_lock_by(struct ucm_lock *lock, uint64_t deadline)
+{
+	while (!ucm_trylock(lock)) {
+		if (ucm_now() >= deadline)
+			return false;
+		ucm_poll(NULL, 0, ucm_now() + UCM_MSEC);
+	}
 	return true;
 }
 

@@ -10,6 +10,7 @@
 
 #include <pthread.h>
 #include <stdbool.h>
+#include <stdint.h>
 
 /* A thread may take only a lock of a higher rank than all that it holds. */
 enum ucm_lock_rank {
@@ -60,11 +61,23 @@ static inline void ucm_cancel_restore(int state)
 	pthread_setcancelstate(state, &state);
 }
 
+static inline void ucm_cancel_scope_end(const int *state)
+{
+	ucm_cancel_restore(*state);
+}
+
+/* A declaration that defers cancellation to the end of its block, for work outside any lock. */
+#define UCM_DEFER_CANCEL                                                                \
+	const int cancel_state __attribute__((cleanup(ucm_cancel_scope_end), unused)) = \
+	        ucm_cancel_defer()
+
 void ucm_lock_init(struct ucm_lock *lock, enum ucm_lock_rank rank);
 void ucm_lock_destroy(struct ucm_lock *lock);
 void ucm_lock(struct ucm_lock *lock);
 /* Returns whether it took the lock. It cannot deadlock, so the rank does not matter. */
 bool ucm_trylock(struct ucm_lock *lock);
+/* The same, but goes on trying until @deadline. For exit(), whose thread may hold the lock. */
+bool ucm_lock_by(struct ucm_lock *lock, uint64_t deadline);
 void ucm_unlock(struct ucm_lock *lock);
 void ucm_cond_wait(pthread_cond_t *cond, struct ucm_lock *lock);
 

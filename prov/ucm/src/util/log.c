@@ -6,6 +6,7 @@
 #include <stdatomic.h>
 #include <stdio.h>
 
+#include "util/lock.h"
 #include "util/os.h"
 
 #define LINE_MAX_BYTES 400
@@ -63,6 +64,7 @@ void ucm_log_write(enum fi_log_level level, const char *func, int line, const ch
 	const int saved_errno = errno;
 	unsigned int lines;
 	va_list args;
+	UCM_DEFER_CANCEL;
 
 	if (!log_provider || !fi_log_enabled(log_provider, level, FI_LOG_CORE))
 		return;

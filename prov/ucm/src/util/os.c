@@ -9,6 +9,8 @@
 #include <sys/timerfd.h>
 #include <time.h>
 
+#include "util/lock.h"
+
 static struct timespec to_timespec(uint64_t time)
 {
 	return (struct timespec){ .tv_sec = (time_t)(time / UCM_SECOND),
@@ -32,6 +34,7 @@ void ucm_sleep(uint64_t duration)
 {
 	const struct timespec span = to_timespec(duration);
 
+	ucm_assert_may_block();
 	nanosleep(&span, NULL);
 }
 
@@ -49,6 +52,19 @@ int ucm_poll(struct pollfd *fds, size_t count, uint64_t deadline)
 	return ready < 0 ? -errno : ready;
 }
 
+int ucm_poll_cancellable(struct pollfd *fds, size_t count, uint64_t deadline, int cancel_state,
+                         void (*abandon)(void *arg), void *arg)
+{
+	volatile int ready;
+
+	pthread_cleanup_push(abandon, arg);
+	ucm_cancel_restore(cancel_state);
+	ready = ucm_poll(fds, count, deadline);
+	ucm_cancel_defer();
+	pthread_cleanup_pop(false);
+	return ready;
+}
+
 int ucm_thread_start(pthread_t *thread, const char *name, void *(*run)(void *), void *arg)
 {
 	sigset_t all, saved;
@@ -63,6 +79,17 @@ int ucm_thread_start(pthread_t *thread, const char *name, void *(*run)(void *), 
 	return -err;
 }
 
+bool ucm_thread_join_by(pthread_t thread, uint64_t deadline)
+{
+	const uint64_t now = ucm_now();
+	struct timespec until;
+
+	clock_gettime(CLOCK_REALTIME, &until);
+	until = to_timespec((uint64_t)until.tv_sec * UCM_SECOND + (uint64_t)until.tv_nsec / 1000 +
+	                    (deadline > now ? deadline - now : 0));
+	return !pthread_timedjoin_np(thread, NULL, &until);
+}
+
 int ucm_signal_open(void)
 {
 	const int fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
@@ -72,6 +99,8 @@ int ucm_signal_open(void)
 
 void ucm_signal_raise(int fd)
 {
+	UCM_DEFER_CANCEL;
+
 	eventfd_write(fd, 1);
 }
 

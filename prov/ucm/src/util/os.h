@@ -21,8 +21,17 @@ void ucm_sleep(uint64_t duration);
 /* poll(2) until @deadline. Returns the number of ready descriptors or a negative errno. */
 int ucm_poll(struct pollfd *fds, size_t count, uint64_t deadline);
 
+/*
+ * The same, as the one cancellation point of a call that has deferred cancellation: @cancel_state
+ * is what ucm_cancel_defer() gave. A thread that is cancelled here first calls @abandon(@arg).
+ */
+int ucm_poll_cancellable(struct pollfd *fds, size_t count, uint64_t deadline, int cancel_state,
+                         void (*abandon)(void *arg), void *arg);
+
 /* Starts a thread that blocks every signal. Returns 0 or a negative errno. */
 int ucm_thread_start(pthread_t *thread, const char *name, void *(*run)(void *), void *arg);
+/* Returns false if the thread has not ended by @deadline. */
+bool ucm_thread_join_by(pthread_t thread, uint64_t deadline);
 
 /* A descriptor that is readable from raise to clear. Open returns it or a negative errno. */
 int ucm_signal_open(void);

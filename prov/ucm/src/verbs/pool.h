@@ -28,7 +28,10 @@ struct ucm_qp {
 	struct ibv_qp *qp; /* its qp_context points back here */
 	struct ucm_shard *send_shard;
 	struct ucm_shard *recv_shard;
-	void *user; /* not the pool's: the agent finds a connection through it, under its lock */
+	/* The agent passes on the QP's asynchronous events while user is set. Its lock guards both.
+	 */
+	void (*event)(void *user, enum ibv_event_type type);
+	void *user;
 	/* Guarded by the pool's lock. */
 	struct ucm_bin *bin;
 	/* Of a QP being destroyed: the destroyer, and whoever has yet to recycle it. Else 0. */
