@@ -67,6 +67,7 @@ local extension = {
 	{ 4, 1, field("uint8", "ext.version", "Version") },
 	{ 5, 1, field("bool", "ext.peer_connect", "Peer connect", 8, nil, 1) },
 	{ 5, 1, field("bool", "ext.holds", "Holds a connection", 8, nil, 2) },
+	{ 5, 1, field("bool", "ext.takes_turn", "Takes a turn", 8, nil, 4) },
 	{ 6, 1, field("uint8", "ext.reason", "Reason", base.DEC, reasons) },
 	{ 7, 1, field("uint8", "ext.echo", "Answers copy") },
 	{ 8, 8, field("uint64", "src.incarnation", "Source incarnation", base.HEX) },
@@ -77,7 +78,10 @@ local offer = {
 	{ 28, 1, field("uint8", "ext.initiator_depth", "Initiator depth") },
 	{ 29, 1, field("uint8", "ext.ack_delay", "Ack delay (4.096 us * 2^n)") },
 }
-local wait = { { 30, 1, field("uint8", "ext.wait", "Wait (4.096 us * 2^n)") } }
+local wait = {
+	{ 24, 4, field("uint32", "ext.turn", "Turn (us)") },
+	{ 30, 1, field("uint8", "ext.wait", "Wait (4.096 us * 2^n)") },
+}
 local digest = { { 24, 4, field("uint32", "ext.digest", "Digest", base.HEX) } }
 local round = { { 24, 4, field("uint32", "ext.round", "Round") } }
 local extension_by_op = {

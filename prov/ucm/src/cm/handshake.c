@@ -154,8 +154,18 @@ static int admit(struct ucm_cm *cm, struct ucm_cm_listener *listener, struct ucm
 	ucm_listener_add(listener, conn->hs);
 	ucm_conn_set_state(cm, conn, UCM_REQ_RCVD);
 	if (ucm_listener_is_slow(listener, cm->now))
-		ucm_send_wait(cm, peer, req, UCM_REASON_NONE, decision_wait(listener));
+		ucm_send_wait(cm, peer, req, decision_wait(listener));
 	return 0;
+}
+
+static void put_off(struct ucm_cm *cm, struct ucm_cm_listener *listener,
+                    const struct ucm_peer *peer, const struct ucm_msg *req)
+{
+	/* The sender should be back before the application runs out of requests. */
+	const uint64_t wait = MIN(MAX(ucm_listener_work(listener) / 2, BUSY_WAIT), DECISION_WAIT);
+	const bool takes_turn = req->flags & UCM_FLAG_TAKES_TURN;
+
+	ucm_send_busy(cm, peer, req, wait, takes_turn ? ucm_listener_give_turn(listener, wait) : 0);
 }
 
 void ucm_handshake_request(struct ucm_cm *cm, struct ucm_peer *peer, const struct ucm_msg *req)
@@ -181,9 +191,7 @@ void ucm_handshake_request(struct ucm_cm *cm, struct ucm_peer *peer, const struc
 			return;
 		UCM_CM_COUNT(cm, drop_limit);
 	}
-	/* The sender should be back before the application runs out of requests. */
-	ucm_send_wait(cm, peer, req, UCM_REASON_BUSY,
-	              MIN(MAX(ucm_listener_work(listener) / 2, BUSY_WAIT), DECISION_WAIT));
+	put_off(cm, listener, peer, req);
 }
 
 static void connect_qp(struct ucm_cm *cm, struct ucm_conn *conn, enum ucm_state state)
@@ -286,8 +294,7 @@ int ucm_do_ask_to_wait(struct ucm_cm *cm, struct ucm_conn *conn, const struct uc
 	/* A copy made by the network, or overtaken in it, shows no impatience. */
 	if (msg->rtns <= conn->echo && msg->rtns < UINT8_MAX)
 		return 0;
-	ucm_send_wait(cm, conn->peer, msg, UCM_REASON_NONE,
-	              listener ? decision_wait(listener) : QP_WAIT);
+	ucm_send_wait(cm, conn->peer, msg, listener ? decision_wait(listener) : QP_WAIT);
 	return 0;
 }
 

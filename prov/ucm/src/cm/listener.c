@@ -154,8 +154,12 @@ void ucm_listener_free_all(struct ucm_cm *cm)
 void ucm_listener_add(struct ucm_cm_listener *listener, struct ucm_handshake *hs)
 {
 	hs->listener = listener;
-	if (!listener->pending++)
-		listener->busy_since = hs->begun;
+	if (listener->pending++)
+		return;
+	listener->busy_since = hs->begun;
+	/* A new burst owes nothing to the speed of the last. */
+	if (listener->last_turn + STALL < hs->begun)
+		listener->turn_step = 0;
 }
 
 void ucm_listener_remove(struct ucm_handshake *hs)
@@ -174,6 +178,8 @@ void ucm_listener_decided(struct ucm_handshake *hs, uint64_t now)
 	uint64_t sample = now - listener->busy_since;
 
 	listener->turnaround = (3 * listener->turnaround + sample) / 4;
+	sample = MIN(sample, 4 * MAX(listener->turn_step, LEAST_TURNAROUND));
+	listener->turn_step = (15 * listener->turn_step + sample) / 16;
 	listener->busy_since = now;
 	ucm_listener_remove(hs);
 }
@@ -186,4 +192,17 @@ bool ucm_listener_is_slow(const struct ucm_cm_listener *listener, uint64_t now)
 uint64_t ucm_listener_work(const struct ucm_cm_listener *listener)
 {
 	return MAX(listener->turnaround, LEAST_TURNAROUND) * listener->pending;
+}
+
+uint64_t ucm_listener_give_turn(struct ucm_cm_listener *listener, uint64_t least)
+{
+	const uint64_t now = listener->cm->now;
+	/* Turns come an eighth early, so that the application does not run out of requests. */
+	const uint64_t step = MAX(listener->turn_step, LEAST_TURNAROUND) * 7 / 8;
+	const uint64_t turn = MAX(listener->last_turn + step, now + least);
+
+	if (ucm_listener_is_slow(listener, now) || turn - now > UCM_WIRE_TURN_MAX)
+		return 0;
+	listener->last_turn = turn;
+	return turn - now;
 }

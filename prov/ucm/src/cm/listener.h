@@ -11,6 +11,8 @@ struct ucm_cm_listener {
 	void *owner;
 	uint64_t busy_since; /* the last decision, or the arrival that ended an idle spell */
 	uint64_t turnaround; /* smoothed time that the application spends on one request */
+	uint64_t turn_step;  /* the same, but slow to rise: a turn cannot be brought forward */
+	uint64_t last_turn;  /* when the last requester that was given a turn is to come back */
 	uint32_t backlog;    /* 0 until started */
 	uint32_t pending;
 	uint16_t port;
@@ -32,5 +34,11 @@ void ucm_listener_decided(struct ucm_handshake *hs, uint64_t now);
 bool ucm_listener_is_slow(const struct ucm_cm_listener *listener, uint64_t now);
 /* How long the application will probably take over all that is pending. */
 uint64_t ucm_listener_work(const struct ucm_cm_listener *listener);
+/*
+ * For a requester that found the backlog full: the time until its turn, which is at least @least.
+ * Turns come about as fast as the application decides. Returns 0 if the listener is too slow
+ * to predict, or the turn too far off.
+ */
+uint64_t ucm_listener_give_turn(struct ucm_cm_listener *listener, uint64_t least);
 
 #endif

@@ -12,6 +12,7 @@
 #define BACKOFF_MAX (2 * UCM_SECOND)
 #define SET_BACKOFF_MAX (60 * UCM_SECOND)
 #define WAIT_MAX (8 * UCM_SECOND)
+#define TURN_TIMEOUT_MAX (500 * UCM_MSEC)
 #define GRAIN 1024
 #define WINDOW_MAX 64
 /* Timeouts for which one scout may stand in for a whole silent window. */
@@ -125,6 +126,10 @@ static void arm(struct ucm_cm *cm, struct ucm_conn *conn, uint64_t from, unsigne
 {
 	uint64_t due = from + ucm_pace_interval(cm, conn->peer, conn->flight.lane, tries);
 
+	/* A REQ that comes at its turn joins a long backlog, and a resend would only draw an MRA.
+	 */
+	if (conn->flight.had_turn && !tries && !cm->schedules[conn->flight.lane].first)
+		due += MIN(cm->now - conn->flight.first_sent, TURN_TIMEOUT_MAX);
 	ucm_timer_arm(&cm->conn_timers, &conn->timer,
 	              MIN(ucm_timer_round(due, GRAIN), deadline(cm, conn)));
 }
@@ -240,10 +245,14 @@ void ucm_pace_answered(struct ucm_cm *cm, struct ucm_conn *conn, const struct uc
 	ucm_pace_stop(cm, conn);
 }
 
+static void pause_until(struct ucm_cm *cm, struct ucm_conn *conn, uint64_t time)
+{
+	ucm_timer_arm(&cm->conn_timers, &conn->timer, ucm_timer_round(time + 1, GRAIN));
+}
+
 static void pause_for(struct ucm_cm *cm, struct ucm_conn *conn, uint64_t wait)
 {
-	wait = jitter(cm, MIN(wait, WAIT_MAX));
-	ucm_timer_arm(&cm->conn_timers, &conn->timer, ucm_timer_round(cm->now + wait + 1, GRAIN));
+	pause_until(cm, conn, cm->now + jitter(cm, MIN(wait, WAIT_MAX)));
 }
 
 void ucm_pace_wait(struct ucm_cm *cm, struct ucm_conn *conn, const struct ucm_msg *mra)
@@ -255,6 +264,11 @@ void ucm_pace_wait(struct ucm_cm *cm, struct ucm_conn *conn, const struct ucm_ms
 		return;
 	heard(cm, conn, conn->flight.last_seq);
 	leave_window(cm, conn, held ? HELD : PUT_OFF);
+	conn->flight.had_turn = !held && mra->token;
+	if (conn->flight.had_turn) {
+		pause_until(cm, conn, cm->now + MIN(mra->token, UCM_WIRE_TURN_MAX));
+		return;
+	}
 	/*
 	 * Asking again only guards against loss if the peer holds the message, but it is the way
 	 * in if the peer was too busy to. Either way the load fades as the wait goes on.

@@ -25,7 +25,7 @@ void ucm_peer_connect_request(struct ucm_cm *cm, struct ucm_peer *peer, const st
 
 	if (!conn) {
 		if (!cm->exiting && ucm_listener_port_is_reserved(cm, req->dst.port))
-			ucm_send_wait(cm, peer, req, UCM_REASON_BUSY, DIAL_WAIT);
+			ucm_send_busy(cm, peer, req, DIAL_WAIT, 0);
 		else
 			ucm_send_answer(cm, peer, req, UCM_OP_REJ_CM, UCM_REASON_NO_LISTENER);
 	} else if (!conn->hs->peer_connect || req->datagram || own_echo) {
@@ -34,6 +34,6 @@ void ucm_peer_connect_request(struct ucm_cm *cm, struct ucm_peer *peer, const st
 		ucm_handshake_yield(cm, conn, req);
 	} else if (!ucm_pace_repeat(cm, conn)) {
 		/* Our REQ is what makes the peer yield, and it is still in the queue. */
-		ucm_send_wait(cm, peer, req, UCM_REASON_BUSY, DIAL_WAIT);
+		ucm_send_busy(cm, peer, req, DIAL_WAIT, 0);
 	}
 }

@@ -57,8 +57,9 @@ struct ucm_flight {
 	uint32_t last_seq;
 	uint8_t lane;
 	uint8_t phase;
-	uint8_t tries; /* timeouts since the peer last showed that it has the message */
-	uint8_t sent;  /* copies so far; stops at 255 */
+	uint8_t tries;     /* timeouts since the peer last showed that it has the message */
+	bool had_turn : 1; /* the peer put it off until a given time */
+	uint8_t sent;      /* copies so far; stops at 255 */
 };
 
 struct ucm_conn {

@@ -51,7 +51,7 @@ void ucm_msg_for_conn(const struct ucm_cm *cm, const struct ucm_conn *conn, enum
 	}
 	if (op == UCM_OP_REQ) {
 		msg->alias = conn->hs->alias;
-		msg->flags = conn->hs->peer_connect ? UCM_FLAG_PEER_CONNECT : 0;
+		msg->flags = conn->hs->peer_connect ? UCM_FLAG_PEER_CONNECT : UCM_FLAG_TAKES_TURN;
 	}
 }
 
@@ -101,8 +101,8 @@ void ucm_send_answer(struct ucm_cm *cm, const struct ucm_peer *peer, const struc
 	ucm_send(cm, peer, &msg);
 }
 
-void ucm_send_wait(struct ucm_cm *cm, const struct ucm_peer *peer, const struct ucm_msg *question,
-                   enum ucm_reason reason, uint64_t wait)
+static void send_mra(struct ucm_cm *cm, const struct ucm_peer *peer, const struct ucm_msg *question,
+                     enum ucm_reason reason, uint64_t wait, uint64_t turn)
 {
 	struct ucm_msg msg;
 
@@ -110,9 +110,22 @@ void ucm_send_wait(struct ucm_cm *cm, const struct ucm_peer *peer, const struct 
 		return;
 	ucm_msg_for_answer(cm, peer, question, UCM_OP_MRA, &msg);
 	msg.reason = reason;
+	msg.token = (uint32_t)turn;
 	while (msg.wait < WAIT_EXPONENT_MAX && ucm_wire_time(msg.wait) < wait)
 		msg.wait++;
 	ucm_send(cm, peer, &msg);
+}
+
+void ucm_send_wait(struct ucm_cm *cm, const struct ucm_peer *peer, const struct ucm_msg *question,
+                   uint64_t wait)
+{
+	send_mra(cm, peer, question, UCM_REASON_NONE, wait, 0);
+}
+
+void ucm_send_busy(struct ucm_cm *cm, const struct ucm_peer *peer, const struct ucm_msg *req,
+                   uint64_t wait, uint64_t turn)
+{
+	send_mra(cm, peer, req, UCM_REASON_BUSY, wait, turn);
 }
 
 void ucm_send_disown(struct ucm_cm *cm, const struct ucm_peer *peer, const struct ucm_msg *question)

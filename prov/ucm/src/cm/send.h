@@ -19,7 +19,10 @@ void ucm_send_answer(struct ucm_cm *cm, const struct ucm_peer *peer, const struc
                      enum ucm_op op, enum ucm_reason reason);
 /* Sends an MRA that asks for about @wait microseconds, unless @question came from uDAPL. */
 void ucm_send_wait(struct ucm_cm *cm, const struct ucm_peer *peer, const struct ucm_msg *question,
-                   enum ucm_reason reason, uint64_t wait);
+                   uint64_t wait);
+/* Likewise for a REQ that was not kept. Its turn comes in @turn microseconds; 0 gives it none. */
+void ucm_send_busy(struct ucm_cm *cm, const struct ucm_peer *peer, const struct ucm_msg *req,
+                   uint64_t wait, uint64_t turn);
 /* Answers a REP, RTU or LAP for a connection that this side no longer has. */
 void ucm_send_disown(struct ucm_cm *cm, const struct ucm_peer *peer,
                      const struct ucm_msg *question);

@@ -8,6 +8,7 @@
 #define UCM_WIRE_HEADER 148
 #define UCM_WIRE_VERSION 9
 #define UCM_WIRE_24_BITS 0xffffffU /* QP numbers, PSNs and ports */
+#define UCM_WIRE_TURN_MAX (40 * UCM_SECOND)
 
 enum ucm_op {
 	UCM_OP_REQ = 1,
@@ -40,6 +41,7 @@ enum ucm_reason {
 enum ucm_flag {
 	UCM_FLAG_PEER_CONNECT = 1 << 0, /* REQ */
 	UCM_FLAG_HOLDS = 1 << 1, /* PING, PONG: the sender has a connection with the receiver */
+	UCM_FLAG_TAKES_TURN = 1 << 2, /* REQ: the sender reads the token of a "busy" MRA */
 };
 
 /* One end of a connection, as a message names it. */
@@ -69,7 +71,7 @@ struct ucm_msg {
 	uint8_t echo; /* rtns of the message that this one answers */
 	uint8_t ack_delay;
 	uint8_t wait;   /* 4.096 us * 2^n */
-	uint32_t token; /* REQ, REP: first PSN. PING, PONG: digest. LAP, APR: round. */
+	uint32_t token; /* REQ, REP: first PSN. PING, PONG: digest. LAP, APR: round. MRA: turn. */
 	struct ucm_cm_alias alias;
 	struct ucm_cm_path path; /* LAP, as its sender sees it */
 

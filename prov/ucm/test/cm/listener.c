@@ -123,6 +123,59 @@ Test(listener, a_full_backlog_delays_and_keeps_no_record)
 	expect_log("qp request");
 }
 
+static uint32_t turn_given(uint8_t flags)
+{
+	struct ucm_msg req = new_req();
+
+	req.flags = flags;
+	deliver(&req);
+	cr_assert(rig.sent.op == UCM_OP_MRA && rig.sent.reason == UCM_REASON_BUSY);
+	rig_log();
+	return rig.sent.token;
+}
+
+Test(listener, a_full_backlog_gives_turns_only_to_those_that_take_them)
+{
+	uint32_t first, step;
+
+	ucm_cm_listen(rig.listener, 1);
+	get_request();
+	first = turn_given(UCM_FLAG_TAKES_TURN);
+	step = turn_given(UCM_FLAG_TAKES_TURN) - first;
+	cr_expect(first && step);
+	cr_expect_eq(turn_given(0), 0);
+	cr_expect_eq(turn_given(UCM_FLAG_TAKES_TURN), first + 2 * step);
+
+	for (uint64_t turn = first + 3 * step; turn <= UCM_WIRE_TURN_MAX; turn += step)
+		cr_assert_eq(turn_given(UCM_FLAG_TAKES_TURN), turn);
+	cr_expect_eq(turn_given(UCM_FLAG_TAKES_TURN), 0);
+}
+
+Test(listener, one_that_has_stalled_gives_no_turns)
+{
+	ucm_cm_listen(rig.listener, 1);
+	get_request();
+	pass(UCM_SECOND);
+	cr_expect_eq(turn_given(UCM_FLAG_TAKES_TURN), 0);
+}
+
+Test(listener, a_requester_comes_back_at_its_turn_or_the_limit)
+{
+	static const uint32_t turns[] = { 20 * UCM_SECOND, UINT32_MAX };
+
+	dial();
+	cr_expect_eq(rig.sent.flags, UCM_FLAG_TAKES_TURN);
+	for (size_t i = 0; i < ARRAY_SIZE(turns); i++) {
+		struct ucm_msg mra = far_msg(UCM_OP_MRA);
+
+		mra.reason = UCM_REASON_BUSY;
+		mra.token = turns[i];
+		deliver(&mra);
+		rig_log();
+		cr_expect_lt(await("REQ") - MIN(turns[i], UCM_WIRE_TURN_MAX), 2 * UCM_MSEC);
+	}
+}
+
 Test(listener, requests_outlive_it)
 {
 	struct link *a = get_request(), *b = get_request();

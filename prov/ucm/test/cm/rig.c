@@ -133,7 +133,7 @@ struct ucm_msg far_msg(enum ucm_op op)
 		.mtu = 5,
 		.datagram = rig.datagram,
 		.depth = { 4, 4 },
-		.token = FAR_PSN,
+		.token = op == UCM_OP_MRA ? 0 : FAR_PSN,
 	};
 
 	if (op == UCM_OP_REQ)

@@ -15,6 +15,7 @@
 #define HICCUP_ODDS 200
 #define SETTLE_TIME (10 * UCM_SECOND)
 #define OP_OFFSET 3
+#define FLAGS_OFFSET 97
 
 struct thread {
 	struct task task;
@@ -92,6 +93,8 @@ static void on_send(struct host *host, const struct ucm_cm_route *to, const void
 	if (ucm_random_below(&cluster->random, 100) < cluster->plan->loss)
 		return;
 	packet = packet_new(&cluster->machines[host_number(to)], host->number, bytes, len, len);
+	if (host->number % 100 < cluster->plan->old)
+		packet->bytes[FLAGS_OFFSET] &= ~UCM_FLAG_TAKES_TURN;
 	packet->task.run = arrive;
 	clock_at(&cluster->clock, &packet->task, cluster->running->busy_until + WIRE_DELAY);
 }

@@ -22,6 +22,7 @@ struct cluster_plan {
 	uint32_t qp_cost;       /* to make and connect one */
 	uint32_t accept_spread; /* an accept takes up to this much longer */
 	uint32_t idle;          /* seconds to run on for, from 10 s after the last connect */
+	uint32_t old;           /* per cent of the hosts, which take no turn at a full backlog */
 	bool busy;              /* data flows on every connection */
 	uint32_t hiccup;        /* one step in 200 stalls its thread for up to this long */
 };

@@ -10,6 +10,7 @@
 
 #define ADAPTER .datagram_cost = 2, .qp_cost = 400
 #define EMULATED .datagram_cost = 100, .qp_cost = 1000, .accept_spread = 9000, .hiccup = 50000
+#define CLIENTS(count) .hosts = (count) + 1, .connects = 1, ADAPTER, .loss = 1
 #define PAIR(count) .hosts = 2, .connects = (count)
 
 /* A limit of 0 is none. Where one acceptor is the bottleneck, the p99 is held near its work. */
@@ -27,7 +28,7 @@ static const struct scenario scenarios[] = {
 	{ "1,000 at once, slow host", { PAIR(1000), EMULATED }, .datagrams_max = 3.1 },
 	{ "10,000 at once, slow host", { PAIR(10000), EMULATED }, .datagrams_max = 3.1 },
 	{ "10,000 at once, backlog 16", { PAIR(10000), ADAPTER, .accept_spread = 400, .backlog = 16 },
-	  .p99_max = 7 * UCM_SECOND },
+	  .datagrams_max = 6, .p99_max = 7 * UCM_SECOND },
 	{ "1,000 held undecided", { PAIR(1000), ADAPTER, .hold = 1000 },
 	  .datagrams_max = 4.5, .p99_max = UCM_SECOND },
 	{ "one at a time, 5% loss", { PAIR(2000), EMULATED, .one_at_a_time = true, .loss = 5 },
@@ -37,10 +38,16 @@ static const struct scenario scenarios[] = {
 	  .idle = 60 }, .datagrams_max = 4, .idle_max = 32 },
 	{ "the same, with data", { .hosts = 128, .all_to_all = true, ADAPTER, .loss = 1,
 	  .idle = 60, .busy = true }, .datagrams_max = 4, .idle_max = 0.5 },
+	{ "5,000 clients, 1% loss", { CLIENTS(5000) },
+	  .datagrams_max = 6.5, .p99_max = 2100 * UCM_MSEC },
+	{ "the same, half of them old", { CLIENTS(5000), .old = 50 },
+	  .datagrams_max = 9, .p99_max = 2100 * UCM_MSEC },
+	{ "2,000 clients, slow host", { .hosts = 2001, .connects = 1, EMULATED },
+	  .datagrams_max = 10, .p99_max = 12 * UCM_SECOND },
 	{ "2,048 all-to-all, 1% loss", { .hosts = 2048, .all_to_all = true, ADAPTER, .loss = 1,
 	  .idle = 60 }, .datagrams_max = 4, .idle_max = 32, .large = true },
-	{ "100,000 clients, 1% loss", { .hosts = 100001, .connects = 1, ADAPTER, .loss = 1 },
-	  .p99_max = 48 * UCM_SECOND, .large = true },
+	{ "100,000 clients, 1% loss", { CLIENTS(100000) },
+	  .datagrams_max = 10, .p99_max = 42 * UCM_SECOND, .large = true },
 };
 /* clang-format on */
 
