@@ -31,6 +31,8 @@ enum {
 	FI_OPT_UCM_READ_DEPTH,
 	/* struct fi_ucm_alt_path; connected endpoint. */
 	FI_OPT_UCM_ALT_PATH,
+	/* bool; active endpoint, before fi_enable(). */
+	FI_OPT_UCM_SINGLE_PATH,
 };
 
 /* The requesters that a listener takes. A field of zeros matches any. */

@@ -69,6 +69,7 @@ struct ucm_link {
 	LIST_ENTRY(ucm_link) entry;
 	enum ucm_link_state state;
 	bool closed;
+	bool single_path;  /* refuses alternate paths; the owner sets it before connect or accept */
 	unsigned int refs; /* the owner's, and one for each record of the engine */
 	uint32_t id;       /* 0 when the engine has no connection for it */
 	uint32_t qp_id;    /* of the connection that the QP serves, until the QP has stopped */

@@ -44,6 +44,7 @@ struct ucm_ep {
 	struct ucm_domain *domain;
 	bool datagram;
 	bool peer_connect;
+	bool single_path;
 	bool wants_srx;
 	uint64_t caps;
 	size_t inject_size;

@@ -133,6 +133,7 @@ static int msg_connect(struct ucm_ep *ep, struct ucm_connection *conn, const str
 	ep->peer = dial->to;
 	ep->conn = conn;
 	ep->state = UCM_EP_CONNECTING;
+	conn->link.single_path = ep->single_path;
 	err = ucm_link_connect(&conn->link, dial, ep->qp, offer);
 	if (err) {
 		ep->state = UCM_EP_ENABLED;
@@ -190,6 +191,7 @@ static int accept_locked(struct ucm_ep *ep, const void *data, size_t len)
 		return ucm_fail(-FI_EOPBADSTATE, "the endpoint has no request to accept");
 	if (!ep->datagram)
 		ep->state = UCM_EP_CONNECTING;
+	conn->link.single_path = ep->single_path;
 	err = ucm_link_accept(&conn->link, ep->datagram ? NULL : ep->qp, &offer);
 	if (err && !ep->datagram)
 		ep->state = UCM_EP_ENABLED;

@@ -46,6 +46,21 @@ static int read_depth_set(struct ucm_ep *ep, const void *buf, size_t len)
 	return 0;
 }
 
+static int single_path_set(struct ucm_ep *ep, const void *buf, size_t len)
+{
+	uint8_t value;
+	const int err = ucm_option_set(&value, sizeof(bool), buf, len);
+
+	if (err)
+		return err;
+	if (value > 1)
+		return ucm_fail(-FI_EINVAL, "FI_OPT_UCM_SINGLE_PATH is true or false");
+	if (ep->state != UCM_EP_IDLE)
+		return ucm_fail(-FI_EOPBADSTATE, "FI_OPT_UCM_SINGLE_PATH is set before fi_enable");
+	ep->single_path = value;
+	return 0;
+}
+
 static int alt_path_set(struct ucm_ep *ep, const void *buf, size_t len)
 {
 	struct ucm_connection *conn = ep->conn;
@@ -58,6 +73,8 @@ static int alt_path_set(struct ucm_ep *ep, const void *buf, size_t len)
 		return err;
 	if (ep->state != UCM_EP_READY)
 		return ucm_fail(-FI_ENOTCONN, "an alternate path needs a connection");
+	if (ep->single_path)
+		return ucm_fail(-FI_EOPBADSTATE, "the endpoint has FI_OPT_UCM_SINGLE_PATH");
 	if (!ucm_qp_can_migrate(ep->domain->dev))
 		return ucm_fail(-FI_EOPNOTSUPP,
 		                "alternate paths need an InfiniBand adapter that can migrate");
@@ -89,6 +106,8 @@ static int ep_setopt(fid_t fid, int level, int name, const void *buf, size_t len
 		err = peer_connect_set(ep, buf, len);
 	else if (name == FI_OPT_UCM_READ_DEPTH)
 		err = read_depth_set(ep, buf, len);
+	else if (name == FI_OPT_UCM_SINGLE_PATH)
+		err = single_path_set(ep, buf, len);
 	else if (name == FI_OPT_UCM_ALT_PATH)
 		err = alt_path_set(ep, buf, len);
 	ucm_unlock(&ep->lock);
@@ -114,6 +133,8 @@ static int ep_getopt(fid_t fid, int level, int name, void *buf, size_t *len)
 	ucm_lock(&ep->lock);
 	if (name == FI_OPT_UCM_PEER_CONNECT && !ep->datagram)
 		err = ucm_option_get(&ep->peer_connect, sizeof(bool), buf, len);
+	else if (name == FI_OPT_UCM_SINGLE_PATH && !ep->datagram)
+		err = ucm_option_get(&ep->single_path, sizeof(bool), buf, len);
 	else if (name == FI_OPT_UCM_READ_DEPTH && !ep->datagram)
 		err = read_depth_get(ep, buf, len);
 	else
