@@ -179,7 +179,8 @@ static void work_path(struct ucm_link *link)
 
 	memcpy(path.gid, link->alt_path.gid, sizeof(path.gid));
 	ucm_unlock(&agent->lock);
-	err = ucm_qp_load_alt(&agent->dev, link->qp->qp, local_lid, &path);
+	err = link->single_path ? -ECONNREFUSED
+	                        : ucm_qp_load_alt(&agent->dev, link->qp->qp, local_lid, &path);
 	ucm_agent_lock(agent);
 	if (link->id)
 		ucm_cm_path_ready(agent->cm, link->id, err, agent->now);
@@ -350,12 +351,14 @@ static void on_trace(void *host, const struct ucm_cm_status *status)
 const struct ucm_cm_actions ucm_agent_actions = {
 	.peer_open = ucm_contact_open,
 	.peer_close = ucm_contact_close,
+	.peer_mtu = ucm_contact_mtu,
 	.send = ucm_contact_send,
 	.request = on_request,
 	.qp_connect = on_qp_connect,
 	.established = on_established,
 	.closed = on_closed,
 	.released = on_released,
+	.repeating = ucm_contact_repeating,
 	.unanswered = on_unanswered,
 	.probe = on_probe,
 	.path_load = on_path_load,

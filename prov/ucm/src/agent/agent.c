@@ -10,6 +10,7 @@
 #include "agent/drive.h"
 #include "agent/remote.h"
 #include "agent/thread.h"
+#include "agent/upkeep.h"
 #include "util/close_wait.h"
 #include "util/lock.h"
 #include "util/log.h"
@@ -49,6 +50,7 @@ static int engine_create(struct ucm_agent *agent)
 		.qpn = agent->cm_qp.qp->qp_num,
 		.lid = agent->dev.lid_routed ? port.lid : 0,
 		.lid_routed = agent->dev.lid_routed,
+		.src_qpn_lost = agent->dev.port.driver->src_qp_lost,
 		.mtu = (uint8_t)port.active_mtu,
 		.ack_delay = device->local_ca_ack_delay,
 		.packet_lifetime = MAX(PACKET_LIFETIME, MIN(port.subnet_timeout, 20)),
@@ -96,6 +98,7 @@ static int threads_start(struct ucm_agent *agent)
 	if (agent->lease_fd < 0)
 		return agent->lease_fd;
 	agent->pool_job.run = pool_job_run;
+	ucm_upkeep_init(agent);
 	err = ucm_jobs_start(&agent->jobs, &agent->lock, agent->dev.counters, worker_settle);
 	if (!err)
 		err = ucm_thread_start(&agent->thread, "ucm-progress", ucm_agent_thread, agent);

@@ -6,6 +6,7 @@
 
 #include "agent/state.h"
 #include "agent/task.h"
+#include "agent/upkeep.h"
 #include "util/macros.h"
 #include "util/os.h"
 
@@ -144,7 +145,7 @@ static void flush(struct ucm_agent *agent)
 	if (agent->cm_qp.backlog_count)
 		agent->traffic_at = agent->now;
 	if (!agent->dead)
-		ucm_cm_qp_flush(&agent->cm_qp, agent->now);
+		ucm_cm_qp_flush(&agent->cm_qp);
 }
 
 void ucm_agent_settle(struct ucm_agent *agent)
@@ -154,6 +155,7 @@ void ucm_agent_settle(struct ucm_agent *agent)
 	if (ucm_pool_next_timer(agent->pool) <= agent->now && !ucm_job_is_pending(&agent->pool_job))
 		ucm_job_submit(&agent->jobs, &agent->pool_job, false);
 	ucm_tasks_expire(agent);
+	ucm_upkeep_schedule(agent);
 	ucm_jobs_hand_over(&agent->jobs, true);
 	thread_alert(agent);
 }

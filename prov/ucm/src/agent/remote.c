@@ -9,6 +9,9 @@
 #include "util/os.h"
 
 #define UNSENT_MAX 4096
+/* While messages to a port are being repeated, its handle is made anew after 1, 2, 4, 8, 8... s. */
+#define RENEW_INTERVAL UCM_SECOND
+#define RENEW_DOUBLINGS 3U
 /*
  * A call that costs no more than a few hand-overs gains nothing from one, however many calls wait
  * behind it. A busy host makes hand-overs slow, so the allowance has a ceiling.
@@ -42,7 +45,7 @@ static void remote_free(struct ucm_remote *remote)
 {
 	unsent_release(remote, NULL);
 	HASH_DEL(remote->agent->remotes, remote);
-	ucm_ah_put(remote->ah);
+	ucm_ah_put_later(remote->ah, &remote->agent->cm_qp.unused);
 	free(remote);
 }
 
@@ -60,9 +63,9 @@ void ucm_remotes_clear(struct ucm_agent *agent)
 	}
 }
 
-static void ah_job_run(struct ucm_job *job)
+/* Drops the lock while it makes the handle. On failure it keeps the old one, and returns NULL. */
+static struct ucm_ah *ah_replace(struct ucm_remote *remote)
 {
-	struct ucm_remote *remote = ucm_container_of(job, struct ucm_remote, ah_job);
 	struct ucm_agent *agent = remote->agent;
 	struct ucm_ah *ah = NULL;
 
@@ -70,14 +73,34 @@ static void ah_job_run(struct ucm_job *job)
 	/* Failure is loss: the next resend tries again. */
 	(void)ucm_ah_create(&agent->dev, agent->cm_qp.pd, &remote->path, &ah);
 	ucm_agent_lock(agent);
-	ucm_ah_put(remote->ah);
-	remote->ah = ah;
-	unsent_release(remote, ah);
+	remote->renew_at = agent->now + (RENEW_INTERVAL << remote->renewals);
+	if (ah) {
+		ucm_ah_put_later(remote->ah, &agent->cm_qp.unused);
+		remote->ah = ah;
+	}
+	return ah;
+}
+
+static void ah_job_run(struct ucm_job *job)
+{
+	struct ucm_remote *remote = ucm_container_of(job, struct ucm_remote, ah_job);
+
+	unsent_release(remote, ah_replace(remote));
 }
 
 static void ah_job_done(struct ucm_job *job)
 {
 	ucm_remote_put(ucm_container_of(job, struct ucm_remote, ah_job));
+}
+
+static void renew_job_run(struct ucm_job *job)
+{
+	(void)ah_replace(ucm_container_of(job, struct ucm_remote, renew_job));
+}
+
+static void renew_job_done(struct ucm_job *job)
+{
+	ucm_remote_put(ucm_container_of(job, struct ucm_remote, renew_job));
 }
 
 static struct ucm_remote *remote_get(struct ucm_agent *agent, const struct ucm_path *path)
@@ -98,6 +121,9 @@ static struct ucm_remote *remote_get(struct ucm_agent *agent, const struct ucm_p
 		.agent = agent,
 		.refs = 1,
 		.ah_job = { .run = ah_job_run, .done = ah_job_done },
+		.renew_job = { .run = renew_job_run,
+		               .done = renew_job_done,
+		               .lane = &agent->renew_lane },
 		.cost = UCM_NEVER,
 	};
 	STAILQ_INIT(&remote->unsent);
@@ -136,6 +162,30 @@ void ucm_contact_close(void *host, void *handle)
 
 	ucm_remote_put(peer->remote);
 	free(peer);
+}
+
+uint8_t ucm_contact_mtu(void *host, void *handle)
+{
+	struct ucm_agent *agent = host;
+	const struct ucm_contact *peer = handle;
+
+	return (uint8_t)ucm_dev_path_mtu(&agent->dev, &peer->remote->path);
+}
+
+/* A RoCE handle holds the next hop's MAC address, and no event tells when that changes. */
+void ucm_contact_repeating(void *host, void *handle)
+{
+	struct ucm_agent *agent = host;
+	struct ucm_remote *remote = ((struct ucm_contact *)handle)->remote;
+
+	if (agent->dev.lid_routed || agent->dead || !remote->ah || agent->now < remote->renew_at ||
+	    ucm_job_is_pending(&remote->renew_job))
+		return;
+	if (agent->now - remote->renew_at > RENEW_INTERVAL << RENEW_DOUBLINGS)
+		remote->renewals = 0;
+	remote->renewals = MIN(remote->renewals + 1, RENEW_DOUBLINGS);
+	remote->refs++;
+	ucm_job_submit(&agent->jobs, &remote->renew_job, false);
 }
 
 void ucm_contact_send(void *host, void *handle, const void *bytes, size_t len)

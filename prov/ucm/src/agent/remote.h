@@ -19,6 +19,9 @@ struct ucm_remote {
 	struct ucm_job ah_job;
 	struct ucm_datagram_list unsent; /* waiting for ah_job */
 	size_t unsent_count;
+	struct ucm_job renew_job; /* replaces a handle that may lead nowhere */
+	uint64_t renew_at;        /* no sooner than this */
+	unsigned int renewals;    /* in close succession */
 	struct ucm_lane lane;
 	uint64_t cost; /* of connecting a QP to it; UCM_NEVER until one has been */
 };
@@ -29,9 +32,11 @@ struct ucm_contact {
 	uint32_t qpn;
 };
 
-/* These three are actions of the engine. */
+/* These five are actions of the engine. */
 void *ucm_contact_open(void *host, const struct ucm_cm_route *route);
 void ucm_contact_close(void *host, void *handle);
+uint8_t ucm_contact_mtu(void *host, void *handle);
+void ucm_contact_repeating(void *host, void *handle);
 void ucm_contact_send(void *host, void *handle, const void *bytes, size_t len);
 
 void ucm_remote_put(struct ucm_remote *remote);

@@ -34,6 +34,9 @@ struct ucm_agent {
 	struct ucm_resolver *resolver;
 	struct ucm_jobs jobs;
 	struct ucm_job pool_job;
+	struct ucm_job recovery_job;
+	struct ucm_job unused_ah_job;
+	struct ucm_lane renew_lane;     /* of address handles, which stall on a host that is down */
 	struct ucm_remote *remotes;     /* hash by path */
 	LIST_HEAD(, ucm_link) links;    /* those that are open */
 	LIST_HEAD(, ucm_task) watchers; /* tasks to run when the device is lost */

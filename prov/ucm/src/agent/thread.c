@@ -23,7 +23,7 @@ enum {
 	FD_COUNT,
 };
 
-static void device_lost(struct ucm_agent *agent)
+void ucm_agent_device_lost(struct ucm_agent *agent)
 {
 	ucm_warn("%s was removed or has failed", agent->dev.port.device);
 	agent->dead = true;
@@ -86,7 +86,7 @@ static void async_event(struct ucm_agent *agent, const struct ibv_async_event *e
 			port_changed(agent, event->event_type);
 		break;
 	case IBV_EVENT_DEVICE_FATAL:
-		device_lost(agent);
+		ucm_agent_device_lost(agent);
 		break;
 	case IBV_EVENT_QP_LAST_WQE_REACHED:
 	case IBV_EVENT_SM_CHANGE:
@@ -105,7 +105,7 @@ static void async_events_read(struct ucm_agent *agent)
 		ibv_ack_async_event(&event);
 	}
 	if (!agent->dead && errno == EIO)
-		device_lost(agent);
+		ucm_agent_device_lost(agent);
 }
 
 /* Decides what to sleep on, and returns until when. */

@@ -6,4 +6,9 @@
 /* @arg is the agent. Stops the workers and returns once stopping is set and kick_fd raised. */
 void *ucm_agent_thread(void *arg);
 
+struct ucm_agent;
+
+/* Ends every connection; opening the port again starts a new agent. Needs the agent's lock. */
+void ucm_agent_device_lost(struct ucm_agent *agent);
+
 #endif

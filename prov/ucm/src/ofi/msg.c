@@ -21,6 +21,7 @@ void ucm_dgram_received(struct ucm_queue *queue, struct ucm_op *op, const struct
 		op->peer = (struct ucm_addr){ 0 };
 	}
 	op->len = len - op->overflow + ep->prefix_size;
+	ucm_dev_note_sender(ep->domain->dev, wc);
 	if ((ep->caps & FI_SOURCE) && ucm_dev_path_from(ep->domain->dev, wc, op->grh, &from))
 		op->source = ucm_av_source(ep->av, &from, wc->src_qp);
 }

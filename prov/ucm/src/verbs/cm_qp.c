@@ -4,6 +4,7 @@
 #include <errno.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 #include "util/errors.h"
 #include "util/log.h"
@@ -25,7 +26,11 @@
 
 #define BATCH 32
 #define BACKLOG_MAX 65536
+/* The pause between recoveries doubles, so the last comes after 1.3 s. */
 #define RECOVERY_INTERVAL (10 * UCM_MSEC)
+#define RECOVERIES_MAX 8
+/* A QP that has been in service for this long has recovered, even if it had no traffic. */
+#define RECOVERY_PROOF (2 * UCM_SECOND)
 
 static uint64_t wr_id(const struct ucm_cm_qp *cm_qp, uint32_t value)
 {
@@ -37,8 +42,10 @@ static bool completion_check(struct ucm_cm_qp *cm_qp, const struct ibv_wc *wc)
 {
 	if (wc->wr_id >> 32 != cm_qp->epoch)
 		return false;
-	if (wc->status == IBV_WC_SUCCESS)
+	if (wc->status == IBV_WC_SUCCESS) {
+		cm_qp->recoveries = 0;
 		return true;
+	}
 	if (!cm_qp->broken) {
 		ucm_count(&cm_qp->dev->counters->drop_bad_completion);
 		ucm_warn("%s: the CM QP failed: %s", cm_qp->dev->port.name,
@@ -81,6 +88,17 @@ static int start(struct ucm_cm_qp *cm_qp)
 	return ucm_qp_start_ud(cm_qp->qp);
 }
 
+/*
+ * Spreads the interrupts of a host's processes. Their ids are often an arithmetic series, which
+ * multiplying by the golden ratio spreads whatever its step.
+ */
+static int comp_vector(const struct ibv_context *context)
+{
+	const uint32_t fraction = (uint32_t)getpid() * 0x9e3779b9U;
+
+	return (int)((uint64_t)fraction * (uint32_t)MAX(context->num_comp_vectors, 1) >> 32);
+}
+
 static int queues_create(struct ucm_cm_qp *cm_qp)
 {
 	struct ibv_context *context = cm_qp->dev->context;
@@ -89,13 +107,15 @@ static int queues_create(struct ucm_cm_qp *cm_qp)
 		.qp_type = IBV_QPT_UD,
 	};
 
+	ucm_assert_may_block();
 	cm_qp->pd = ibv_alloc_pd(context);
 	if (!cm_qp->pd)
 		return ucm_verbs_error("ibv_alloc_pd", errno);
 	cm_qp->channel = ibv_create_comp_channel(context);
 	if (!cm_qp->channel)
 		return ucm_verbs_error("ibv_create_comp_channel", errno);
-	cm_qp->recv_cq = ibv_create_cq(context, (int)cm_qp->recv_depth, NULL, cm_qp->channel, 0);
+	cm_qp->recv_cq = ibv_create_cq(context, (int)cm_qp->recv_depth, NULL, cm_qp->channel,
+	                               comp_vector(context));
 	if (cm_qp->recv_cq)
 		cm_qp->send_cq = ibv_create_cq(context, UCM_CM_QP_SEND_DEPTH, NULL, NULL, 0);
 	if (!cm_qp->send_cq)
@@ -131,10 +151,11 @@ int ucm_cm_qp_open(struct ucm_dev *dev, struct ucm_cm_qp *cm_qp)
 	return err;
 }
 
-static void sends_retire(struct ucm_cm_qp *cm_qp, uint32_t end)
+static void sends_retire(struct ucm_cm_qp *cm_qp, uint32_t end, struct ucm_ah_list *unused)
 {
 	while (cm_qp->completed != end)
-		ucm_ah_put(cm_qp->in_flight[cm_qp->completed++ % UCM_CM_QP_SEND_DEPTH]);
+		ucm_ah_put_later(cm_qp->in_flight[cm_qp->completed++ % UCM_CM_QP_SEND_DEPTH],
+		                 unused);
 }
 
 static struct ucm_datagram *backlog_take(struct ucm_cm_qp *cm_qp)
@@ -148,9 +169,11 @@ static struct ucm_datagram *backlog_take(struct ucm_cm_qp *cm_qp)
 
 void ucm_cm_qp_close(struct ucm_cm_qp *cm_qp)
 {
+	ucm_assert_may_block();
 	if (cm_qp->qp)
 		ibv_destroy_qp(cm_qp->qp);
-	sends_retire(cm_qp, cm_qp->sent);
+	sends_retire(cm_qp, cm_qp->sent, &cm_qp->unused);
+	ucm_ah_list_destroy(&cm_qp->unused);
 	while (cm_qp->backlog_count) {
 		struct ucm_datagram *datagram = backlog_take(cm_qp);
 
@@ -175,6 +198,7 @@ static void deliver(struct ucm_cm_qp *cm_qp, const struct ibv_wc *wc, ucm_datagr
 	        ucm_buffer_at(cm_qp->buffer, RECV_OFFSET + (size_t)(uint32_t)wc->wr_id * RECV_SLOT);
 	struct ucm_path from;
 
+	ucm_dev_note_sender(cm_qp->dev, wc);
 	if (wc->byte_len < UCM_GRH_SIZE || !ucm_dev_path_from(cm_qp->dev, wc, slot, &from))
 		ucm_count(&cm_qp->dev->counters->drop_bad_completion);
 	else
@@ -187,6 +211,8 @@ size_t ucm_cm_qp_receive(struct ucm_cm_qp *cm_qp, ucm_datagram_handler *handler,
 	size_t total = 0;
 	int count;
 
+	if (cm_qp->recovering)
+		return 0;
 	do {
 		struct ibv_wc wcs[BATCH];
 		uint32_t slots[BATCH];
@@ -249,7 +275,7 @@ static void sends_reap(struct ucm_cm_qp *cm_qp)
 		count = ibv_poll_cq(cm_qp->send_cq, BATCH, wcs);
 		for (int i = 0; i < count; i++)
 			if (completion_check(cm_qp, &wcs[i]))
-				sends_retire(cm_qp, (uint32_t)wcs[i].wr_id + 1);
+				sends_retire(cm_qp, (uint32_t)wcs[i].wr_id + 1, &cm_qp->unused);
 	} while (count == BATCH);
 }
 
@@ -289,30 +315,9 @@ static size_t sends_post(struct ucm_cm_qp *cm_qp)
 	return count;
 }
 
-static void recover(struct ucm_cm_qp *cm_qp, uint64_t now)
+void ucm_cm_qp_flush(struct ucm_cm_qp *cm_qp)
 {
-	struct ibv_wc wcs[BATCH];
-
-	cm_qp->recover_at = now + RECOVERY_INTERVAL;
-	if (ucm_qp_recover(cm_qp->dev, cm_qp->qp))
-		return;
-	/* The CQs have room for one life of the QP at a time. */
-	cm_qp->epoch++;
-	while (ibv_poll_cq(cm_qp->recv_cq, BATCH, wcs) > 0)
-		continue;
-	sends_reap(cm_qp);
-	sends_retire(cm_qp, cm_qp->sent);
-	if (start(cm_qp))
-		return;
-	cm_qp->broken = false;
-	ucm_count(&cm_qp->dev->counters->cm_qp_recoveries);
-}
-
-void ucm_cm_qp_flush(struct ucm_cm_qp *cm_qp, uint64_t now)
-{
-	if (cm_qp->broken && now >= cm_qp->recover_at)
-		recover(cm_qp, now);
-	while (cm_qp->backlog_count && !cm_qp->broken) {
+	while (cm_qp->backlog_count && !cm_qp->broken && !cm_qp->recovering) {
 		sends_reap(cm_qp);
 		if (cm_qp->broken || !sends_post(cm_qp))
 			break;
@@ -321,6 +326,8 @@ void ucm_cm_qp_flush(struct ucm_cm_qp *cm_qp, uint64_t now)
 
 uint64_t ucm_cm_qp_next_timer(const struct ucm_cm_qp *cm_qp, uint64_t now)
 {
+	if (cm_qp->recovering)
+		return UCM_NEVER;
 	if (cm_qp->broken)
 		return cm_qp->recover_at;
 	return cm_qp->backlog_count ? now + UCM_MSEC : UCM_NEVER;
@@ -328,6 +335,51 @@ uint64_t ucm_cm_qp_next_timer(const struct ucm_cm_qp *cm_qp, uint64_t now)
 
 bool ucm_cm_qp_is_idle(struct ucm_cm_qp *cm_qp)
 {
+	if (cm_qp->recovering)
+		return false;
 	sends_reap(cm_qp);
 	return !cm_qp->backlog_count && cm_qp->completed == cm_qp->sent;
+}
+
+bool ucm_cm_qp_recovery_begin(struct ucm_cm_qp *cm_qp, uint64_t now)
+{
+	if (!cm_qp->broken || cm_qp->recovering || now < cm_qp->recover_at)
+		return false;
+	if (now - cm_qp->recover_at > RECOVERY_PROOF)
+		cm_qp->recoveries = 0;
+	/* What breaks it from here on, such as another new P_Key, needs another recovery. */
+	cm_qp->broken = false;
+	cm_qp->recovering = true;
+	return true;
+}
+
+int ucm_cm_qp_recover(struct ucm_cm_qp *cm_qp)
+{
+	struct ucm_ah_list unused = SLIST_HEAD_INITIALIZER(unused);
+	struct ibv_wc wcs[BATCH];
+	const int err = ucm_qp_recover(cm_qp->dev, cm_qp->qp);
+
+	if (err)
+		return err;
+	/* The CQs have room for one life of the QP at a time. */
+	cm_qp->epoch++;
+	while (ibv_poll_cq(cm_qp->recv_cq, BATCH, wcs) > 0 ||
+	       ibv_poll_cq(cm_qp->send_cq, BATCH, wcs) > 0)
+		continue;
+	sends_retire(cm_qp, cm_qp->sent, &unused);
+	ucm_ah_list_destroy(&unused);
+	return start(cm_qp);
+}
+
+bool ucm_cm_qp_recovery_end(struct ucm_cm_qp *cm_qp, int err, uint64_t now)
+{
+	cm_qp->recovering = false;
+	cm_qp->broken |= err != 0;
+	if (!err)
+		ucm_count(&cm_qp->dev->counters->cm_qp_recoveries);
+	/* Successes count too, since bnxt_re may report one for a QP that stays in error. */
+	if (cm_qp->recoveries + 1 >= RECOVERIES_MAX)
+		return false;
+	cm_qp->recover_at = now + (RECOVERY_INTERVAL << cm_qp->recoveries++);
+	return true;
 }

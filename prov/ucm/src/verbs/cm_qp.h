@@ -33,7 +33,10 @@ struct ucm_cm_qp {
 	uint32_t epoch; /* tells the completions of the QP's present life from earlier ones */
 	bool armed;     /* the next receive makes the channel readable, or already has */
 	bool broken;
+	bool recovering;         /* its queues belong to ucm_cm_qp_recover() */
+	unsigned int recoveries; /* tried since it last worked */
 	uint64_t recover_at;
+	struct ucm_ah_list unused; /* handles of its PD, for the caller to destroy */
 
 	struct ucm_datagram_list backlog;
 	size_t backlog_count;
@@ -57,11 +60,18 @@ void ucm_cm_qp_disarm(struct ucm_cm_qp *cm_qp);
 
 /* Takes @datagram, and a reference to @ah. Nothing leaves before the next flush. */
 void ucm_cm_qp_queue(struct ucm_cm_qp *cm_qp, struct ucm_datagram *datagram, struct ucm_ah *ah);
-/* Posts what fits with one call, and first brings a broken QP back under its old number. */
-void ucm_cm_qp_flush(struct ucm_cm_qp *cm_qp, uint64_t now);
-/* When a flush is next needed even if nothing more is queued, or UCM_NEVER. */
+/* Posts what fits, with one call. */
+void ucm_cm_qp_flush(struct ucm_cm_qp *cm_qp);
+/* When a flush or a recovery is next needed even if nothing more is queued, or UCM_NEVER. */
 uint64_t ucm_cm_qp_next_timer(const struct ucm_cm_qp *cm_qp, uint64_t now);
 /* Whether everything queued has left the adapter. */
 bool ucm_cm_qp_is_idle(struct ucm_cm_qp *cm_qp);
+
+/* Whether the QP is broken and due for recovery. If so, the next two calls must follow. */
+bool ucm_cm_qp_recovery_begin(struct ucm_cm_qp *cm_qp, uint64_t now);
+/* Brings the QP back under its old number. It blocks, and may overlap any call but close. */
+int ucm_cm_qp_recover(struct ucm_cm_qp *cm_qp);
+/* Takes the result of that. False if the QP is past recovery. Otherwise, receive once more. */
+bool ucm_cm_qp_recovery_end(struct ucm_cm_qp *cm_qp, int err, uint64_t now);
 
 #endif

@@ -9,7 +9,6 @@
 #include "util/os.h"
 #include "util/settings.h"
 
-#define HOP_LIMIT 64
 #define IPV4_OFFSET 20 /* an IPv4 header ends where a GRH would */
 #define NEXT_HEADER_IB 0x1b
 
@@ -36,6 +35,7 @@ int ucm_dev_open(const struct ucm_port *port, struct ucm_counters *counters, str
 	int err;
 
 	*dev = (struct ucm_dev){ .counters = counters, .port = *port };
+	ucm_assert_may_block();
 	err = context_open(port->device, &dev->context);
 	if (err)
 		return err;
@@ -56,6 +56,7 @@ int ucm_dev_open(const struct ucm_port *port, struct ucm_counters *counters, str
 void ucm_dev_close(struct ucm_dev *dev)
 {
 	ucm_lock_destroy(&dev->lock);
+	ucm_assert_may_block();
 	ibv_close_device(dev->context);
 }
 
@@ -197,6 +198,34 @@ bool ucm_dev_path_from(const struct ucm_dev *dev, const struct ibv_wc *wc,
 	return grh[0] >> 4 == 6;
 }
 
+void ucm_dev_note_sender(struct ucm_dev *dev, const struct ibv_wc *wc)
+{
+	if (dev->lid_routed && (wc->wc_flags & IBV_WC_GRH) && wc->slid < UCM_LID_MULTICAST)
+		atomic_fetch_or_explicit(&dev->grh_lids[wc->slid / CHAR_BIT],
+		                         1U << wc->slid % CHAR_BIT, memory_order_relaxed);
+}
+
+/* Needs the lock. NULL if the port has lost that GID. */
+static const struct ucm_gid *path_source(const struct ucm_dev *dev, const struct ucm_path *path)
+{
+	const struct ucm_port_state *state = &dev->port.state;
+
+	return dev->lid_routed ? ucm_port_source_gid(state, path->gid, path->local_gid)
+	                       : ucm_port_find_gid(state, path->local_gid, path->encap);
+}
+
+enum ibv_mtu ucm_dev_path_mtu(struct ucm_dev *dev, const struct ucm_path *path)
+{
+	const struct ucm_gid *source;
+	enum ibv_mtu mtu;
+
+	ucm_lock(&dev->lock);
+	source = path_source(dev, path);
+	mtu = source ? (enum ibv_mtu)source->mtu : dev->port.state.attr.active_mtu;
+	ucm_unlock(&dev->lock);
+	return mtu;
+}
+
 static bool ah_attr_fill(struct ucm_dev *dev, const struct ucm_path *path, struct ibv_ah_attr *attr)
 {
 	const struct ucm_port_state *state = &dev->port.state;
@@ -208,13 +237,13 @@ static bool ah_attr_fill(struct ucm_dev *dev, const struct ucm_path *path, struc
 		.port_num = dev->port.number,
 	};
 	ucm_lock(&dev->lock);
-	attr->is_global = !dev->lid_routed || (state->attr.flags & IBV_QPF_GRH_REQUIRED);
-	source = dev->lid_routed ? ucm_port_source_gid(state, path->gid, path->local_gid)
-	                         : ucm_port_find_gid(state, path->local_gid, path->encap);
+	attr->is_global = !dev->lid_routed || (state->attr.flags & IBV_QPF_GRH_REQUIRED) ||
+	                  (ucm_dev_lid_needs_grh(dev, path->lid) && !ucm_gid_is_zero(path->gid));
+	source = path_source(dev, path);
 	if (source && attr->is_global) {
 		memcpy(attr->grh.dgid.raw, path->gid, sizeof(path->gid));
 		attr->grh.sgid_index = source->index;
-		attr->grh.hop_limit = HOP_LIMIT;
+		attr->grh.hop_limit = UCM_HOP_LIMIT;
 		attr->grh.traffic_class = state->tclass;
 	}
 	ucm_unlock(&dev->lock);

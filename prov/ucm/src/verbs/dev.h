@@ -3,11 +3,14 @@
 #ifndef UCM_DEV_H
 #define UCM_DEV_H
 
+#include <limits.h>
+
 #include "util/counters.h"
 #include "util/lock.h"
 #include "verbs/port.h"
 
 #define UCM_GRH_SIZE 40
+#define UCM_HOP_LIMIT 64
 #define UCM_MTU_MAX 4096
 #define UCM_QKEY 0x78654321U
 
@@ -26,6 +29,8 @@ struct ucm_dev {
 	bool lid_routed;
 	/* Rises when the port changes, which outdates the address handles made before. */
 	atomic_uint generation;
+	/* A bit for each LID from which a packet has come with a GRH. */
+	atomic_uchar grh_lids[UCM_LID_MULTICAST / CHAR_BIT];
 	struct ucm_lock lock; /* guards port.state; no other lock is taken under it */
 	struct ucm_port port;
 };
@@ -49,5 +54,17 @@ int ucm_dev_path_to(struct ucm_dev *dev, const struct ucm_addr *remote, const ui
 bool ucm_dev_path_from(const struct ucm_dev *dev, const struct ibv_wc *wc,
                        const uint8_t grh[UCM_GRH_SIZE], struct ucm_path *path);
 int ucm_dev_ah_attr(struct ucm_dev *dev, const struct ucm_path *path, struct ibv_ah_attr *attr);
+enum ibv_mtu ucm_dev_path_mtu(struct ucm_dev *dev, const struct ucm_path *path);
+
+/* An InfiniBand port that sends a GRH may be a virtual function, which is reached only by one. */
+void ucm_dev_note_sender(struct ucm_dev *dev, const struct ibv_wc *wc);
+
+static inline bool ucm_dev_lid_needs_grh(const struct ucm_dev *dev, uint16_t lid)
+{
+	return lid && lid < UCM_LID_MULTICAST &&
+	       (atomic_load_explicit(&dev->grh_lids[lid / CHAR_BIT], memory_order_relaxed) >>
+	                lid % CHAR_BIT &
+	        1);
+}
 
 #endif

@@ -21,8 +21,10 @@
 
 static int modify(struct ibv_qp *qp, struct ibv_qp_attr *attr, int mask, const char *call)
 {
-	const int err = ibv_modify_qp(qp, attr, mask);
+	int err;
 
+	ucm_assert_may_block();
+	err = ibv_modify_qp(qp, attr, mask);
 	return err ? ucm_verbs_error(call, err) : 0;
 }
 
@@ -157,7 +159,7 @@ bool ucm_qp_can_migrate(const struct ucm_dev *dev)
 	return dev->lid_routed && (dev->port.attr.device_cap_flags & IBV_DEVICE_AUTO_PATH_MIG);
 }
 
-/* Whether @port can carry the connections of @dev. */
+/* Whether @port can carry the connections of @dev. One that FI_UCM_DEVICE leaves out cannot. */
 static bool alt_port_query(struct ucm_dev *dev, unsigned int port, struct ucm_port_state *state)
 {
 	struct ucm_addr own;
@@ -173,7 +175,7 @@ int ucm_qp_alt_source(struct ucm_dev *dev, uint8_t port, uint16_t *lid, uint8_t 
 	struct ucm_port_state state;
 
 	if (!alt_port_query(dev, port, &state))
-		return ucm_fail(-EINVAL, "%s has no active port %u in the connection's partition",
+		return ucm_fail(-EINVAL, "%s has no usable port %u in the connection's partition",
 		                dev->port.device, port);
 	*lid = state.attr.lid;
 	memcpy(gid, state.gids[0].raw, sizeof(state.gids[0].raw));
@@ -196,13 +198,16 @@ int ucm_qp_load_alt(struct ucm_dev *dev, struct ibv_qp *qp, uint16_t local_lid,
 	while (port && !(alt_port_query(dev, port, &state) && state.attr.lid == local_lid))
 		port--;
 	if (!port)
-		return ucm_fail(-EINVAL, "%s has no active port with LID %u for an alternate path",
+		return ucm_fail(-EINVAL, "%s has no usable port with LID %u for an alternate path",
 		                dev->port.device, local_lid);
 
 	attr.alt_port_num = attr.alt_ah_attr.port_num = (uint8_t)port;
 	attr.alt_pkey_index = state.pkey_index;
-	if (state.attr.flags & IBV_QPF_GRH_REQUIRED) {
+	if ((state.attr.flags & IBV_QPF_GRH_REQUIRED) ||
+	    (ucm_dev_lid_needs_grh(dev, path->lid) && !ucm_gid_is_zero(path->gid))) {
 		attr.alt_ah_attr.is_global = 1;
+		attr.alt_ah_attr.grh.hop_limit = UCM_HOP_LIMIT;
+		attr.alt_ah_attr.grh.traffic_class = state.tclass;
 		attr.alt_ah_attr.grh.sgid_index = state.gids[0].index;
 		memcpy(attr.alt_ah_attr.grh.dgid.raw, path->gid, sizeof(path->gid));
 	}
