@@ -25,6 +25,7 @@ struct options {
 	unsigned int size;
 	unsigned int queue;
 	unsigned int pause_ms;
+	unsigned int endpoints;
 	bool server;
 	bool poll;
 	bool warm;
@@ -132,5 +133,9 @@ void test_idle(void);
 void test_latency(void);
 void test_stream(void);
 void test_first(void);
+
+/* register.c */
+void test_register(void);
+void test_reregister(void);
 
 #endif

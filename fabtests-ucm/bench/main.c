@@ -21,6 +21,8 @@ static const char usage[] =
         "  latency  half the round trip of a message\n"
         "  stream   message rate and bandwidth\n"
         "  first    round trip of the first message between new rxm endpoints\n"
+        "  register    register and close a new buffer of 64 KiB\n"
+        "  reregister  register and close the same 1 MiB for remote access\n"
         "\n"
         "Both sides run on this host, unless one is given -l and the other -H:\n"
         "  -l, --listen ADDRESS     be the server, and wait for the client on this TCP address\n"
@@ -36,6 +38,7 @@ static const char usage[] =
         "  -n, --count N            connections, messages or samples (depends on the test)\n"
         "  -q, --queue N            depth of each queue (16; 128 in tests that send)\n"
         "  -S, --size BYTES         message size (64)\n"
+        "  -e, --endpoints N        endpoints to hold open in the register test (none)\n"
         "  -w, --warm               first make and end as many connections, then pause\n"
         "  -z, --pause MS           length of a pause (2000)\n"
         "  -b, --poll               poll for connection events instead of blocking\n"
@@ -56,6 +59,7 @@ static const struct option long_options[] = {
 	{ "count", required_argument, NULL, 'n' },
 	{ "queue", required_argument, NULL, 'q' },
 	{ "size", required_argument, NULL, 'S' },
+	{ "endpoints", required_argument, NULL, 'e' },
 	{ "warm", no_argument, NULL, 'w' },
 	{ "pause", required_argument, NULL, 'z' },
 	{ "poll", no_argument, NULL, 'b' },
@@ -73,9 +77,10 @@ static const struct test {
 	unsigned int count;
 	bool sends;
 } tests[] = {
-	{ "connect", test_connect, 200, false }, { "storm", test_storm, 1000, false },
-	{ "idle", test_idle, 1000, false },      { "latency", test_latency, 2000, true },
-	{ "stream", test_stream, 10000, true },  { "first", test_first, 5, true },
+	{ "connect", test_connect, 200, false },   { "storm", test_storm, 1000, false },
+	{ "idle", test_idle, 1000, false },        { "latency", test_latency, 2000, true },
+	{ "stream", test_stream, 10000, true },    { "first", test_first, 5, true },
+	{ "register", test_register, 200, false }, { "reregister", test_reregister, 100, false },
 };
 
 /* The text given with each option, indexed by its letter; empty for a flag. */
@@ -99,7 +104,7 @@ static const struct test *read_arguments(int argc, char **argv)
 {
 	int letter;
 
-	while ((letter = getopt_long(argc, argv, "l:H:P:d:D:s:t:p:n:q:S:wz:bkcruh", long_options,
+	while ((letter = getopt_long(argc, argv, "l:H:P:d:D:s:t:p:n:q:S:e:wz:bkcruh", long_options,
 	                             NULL)) != -1) {
 		if (letter == '?')
 			die("try --help");
@@ -134,6 +139,7 @@ static void set_options(const struct test *test)
 		.size = number('S', 64, 1U << 30),
 		.queue = number('q', test->sends ? 128 : 16, 1024),
 		.pause_ms = number('z', 2000, 600000),
+		.endpoints = number('e', 0, 1000000),
 		.poll = given['b'],
 		.warm = given['w'],
 		.keep = given['k'],
@@ -142,6 +148,10 @@ static void set_options(const struct test *test)
 		.syscalls = given['c'],
 	};
 	refuse(test->sends ? "wzbkc" : "Sru", test->name);
+	if (test->run != test_register)
+		refuse("e", test->name);
+	if (test->run == test_register || test->run == test_reregister)
+		refuse("wzbkc", test->name);
 	if (opt.keep)
 		refuse("c", "-k");
 	if (given['l'])

@@ -38,6 +38,7 @@ class Run:
     count: int
     pool: int = 0
     method: str = "bench"
+    settings: tuple[tuple[str, str], ...] = ()
 
 
 def in_vm():
@@ -105,7 +106,7 @@ class Rig:
         return getattr(self, run.method)(run)
 
     def env(self, run, **extra):
-        settings = {**self.settings, "FI_PROVIDER": run.provider, **extra}
+        settings = {**self.settings, "FI_PROVIDER": run.provider, **dict(run.settings), **extra}
         if run.pool:
             settings["FI_UCM_QP_POOL"] = run.pool
         return ["env"] + [f"{name}={value}" for name, value in settings.items()]

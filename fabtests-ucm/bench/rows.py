@@ -88,6 +88,10 @@ COUNTED = Run("ucm", "storm -c", 1000, method="syscalls")
 CALLS = Run("ucm", "storm", 200, method="verbs_calls")
 LOSSY = Run("ucm", "connect -k", 500, method="lossy")
 MPI = Run("ucm", "", 16, method="mpi")
+NEW_BUFFER = Run("ucm", "register", 200)
+SAME_BUFFER = Run("ucm", "reregister", 40)
+REMOTE = ("FI_UCM_MR_CACHE_REMOTE", "1")
+UNCHECKED = ("FI_UCM_MR_CACHE_CHECK", "0")
 
 ROWS = {
     "connect": Row("connect one at a time", one_at_a_time(SERIAL, 2.5)),
@@ -127,6 +131,17 @@ ROWS = {
     "first": Row("first message through rxm", [
         versus("round trip", "median_us", Run("ucm", "first", 5)),
     ], rounds=1),
+    "register": Row("register a new buffer with 1,000 endpoints open, against none", [
+        Line("median", "median_us", replace(NEW_BUFFER, arguments="register -e 1000"), NEW_BUFFER,
+             growth=1.5),
+    ]),
+    "reregister": Row("register the same 1 MiB again for remote access", [
+        Line(title, "median_us", replace(SAME_BUFFER, settings=settings),
+             replace(SAME_BUFFER, provider="verbs"), gain=gain)
+        for title, settings, gain in (("default", (), None),
+                                      ("MR_CACHE_REMOTE=1", (REMOTE,), 1),
+                                      ("  and MR_CACHE_CHECK=0", (REMOTE, UNCHECKED), 1))
+    ]),
     "mpi": Row("16-rank MPI all-to-all", [
         versus("first round", "first_us", MPI, gain=1),
         versus("second round", "second_us", MPI),
