@@ -5,16 +5,16 @@
 
 #include "cm/conn.h"
 #include "cm/handshake.h"
+#include "cm/keepalive.h"
 #include "cm/listener.h"
-#include "cm/liveness.h"
-#include "cm/pace.h"
 #include "cm/path.h"
 #include "cm/peer.h"
+#include "cm/retransmit.h"
 #include "cm/state.h"
 
 #define LINGERING_MAX (1U << 18)
 
-static const struct ucm_event close_event = { .reason = UCM_REASON_CANCELLED };
+static const struct ucm_cm_input close_input = { .reason = UCM_REASON_CANCELLED };
 
 int ucm_cm_create(const struct ucm_cm_config *config, const struct ucm_cm_actions *actions,
                   void *host, struct ucm_cm **cm)
@@ -44,14 +44,14 @@ int ucm_cm_create(const struct ucm_cm_config *config, const struct ucm_cm_action
 	ucm_hash_init(&made->listeners);
 	TAILQ_INIT(&made->lingering);
 	TAILQ_INIT(&made->idle_peers);
-	ucm_pace_init(made);
+	ucm_retransmit_init(made);
 	*cm = made;
 	return 0;
 }
 
 void ucm_cm_destroy(struct ucm_cm *cm)
 {
-	ucm_conn_drop_all(cm);
+	ucm_cm_conn_drop_all(cm);
 	ucm_hash_destroy(&cm->conns, NULL, NULL);
 	ucm_index_destroy(&cm->index);
 	ucm_listener_free_all(cm);
@@ -67,18 +67,18 @@ void ucm_cm_set_port(struct ucm_cm *cm, uint16_t lid, uint8_t mtu)
 
 void ucm_cm_expire(struct ucm_cm *cm, uint64_t now)
 {
-	static const struct ucm_event tick;
+	static const struct ucm_cm_input tick;
 	struct ucm_timer *timer;
 
 	ucm_set_time(cm, now);
 	while ((timer = ucm_timers_pop(&cm->conn_timers, cm->now)))
-		ucm_state_run(cm, ucm_container_of(timer, struct ucm_conn, timer), UCM_ON_TIMER,
+		ucm_state_run(cm, ucm_container_of(timer, struct ucm_cm_conn, timer), UCM_ON_TIMER,
 		              &tick);
 	while ((timer = ucm_timers_pop(&cm->peer_timers, cm->now))) {
 		struct ucm_peer *peer = ucm_container_of(timer, struct ucm_peer, timer);
 
 		if (peer->records)
-			ucm_liveness_expire(cm, peer);
+			ucm_keepalive_expire(cm, peer);
 		else
 			ucm_peer_close(cm, peer);
 	}
@@ -89,20 +89,20 @@ uint64_t ucm_cm_next_timer(const struct ucm_cm *cm)
 	return MIN(ucm_timers_next(&cm->conn_timers), ucm_timers_next(&cm->peer_timers));
 }
 
-static struct ucm_conn *find_open(struct ucm_cm *cm, uint32_t id, uint64_t now)
+static struct ucm_cm_conn *find_open(struct ucm_cm *cm, uint32_t id, uint64_t now)
 {
-	struct ucm_conn *conn = ucm_index_find(&cm->index, id);
+	struct ucm_cm_conn *conn = ucm_index_find(&cm->index, id);
 
 	ucm_set_time(cm, now);
-	return conn && ucm_conn_is_open(conn) ? conn : NULL;
+	return conn && ucm_cm_conn_is_open(conn) ? conn : NULL;
 }
 
-static int call(struct ucm_cm *cm, uint32_t id, uint64_t now, enum ucm_event_kind kind,
-                const struct ucm_event *event)
+static int call(struct ucm_cm *cm, uint32_t id, uint64_t now, enum ucm_cm_input_kind kind,
+                const struct ucm_cm_input *input)
 {
-	struct ucm_conn *conn = find_open(cm, id, now);
+	struct ucm_cm_conn *conn = find_open(cm, id, now);
 
-	return conn ? ucm_state_run(cm, conn, kind, event) : -ENOENT;
+	return conn ? ucm_state_run(cm, conn, kind, input) : -ENOENT;
 }
 
 static bool data_fits(const void *data, size_t len)
@@ -110,26 +110,26 @@ static bool data_fits(const void *data, size_t len)
 	return len <= UCM_CM_DATA_MAX && (data || !len);
 }
 
-static bool offer_is_valid(const struct ucm_cm_offer *offer)
+static bool param_is_valid(const struct ucm_cm_offer *param)
 {
-	return data_fits(offer->data, offer->data_len) && offer->data_qpn &&
-	       offer->data_qpn <= UCM_WIRE_24_BITS;
+	return data_fits(param->data, param->data_len) && param->data_qpn &&
+	       param->data_qpn <= UCM_WIRE_24_BITS;
 }
 
-int ucm_cm_connect(struct ucm_cm *cm, const struct ucm_cm_dial *dial,
-                   const struct ucm_cm_offer *offer, void *owner, uint64_t now, uint32_t *id,
+int ucm_cm_connect(struct ucm_cm *cm, const struct ucm_cm_dial *attr,
+                   const struct ucm_cm_offer *param, void *owner, uint64_t now, uint32_t *id,
                    uint16_t *local_port)
 {
-	struct ucm_conn *conn;
+	struct ucm_cm_conn *conn;
 	int err;
 
-	if (!owner || !dial->port || !offer_is_valid(offer) ||
-	    (dial->peer_connect && (!dial->local_port || dial->datagram)))
+	if (!owner || !attr->port || !param_is_valid(param) ||
+	    (attr->peer_connect && (!attr->local_port || attr->datagram)))
 		return -EINVAL;
 	if (cm->exiting)
 		return -ESHUTDOWN;
 	ucm_set_time(cm, now);
-	err = ucm_handshake_dial(cm, dial, offer, owner, &conn);
+	err = ucm_handshake_connect(cm, attr, param, owner, &conn);
 	if (err)
 		return err;
 	*id = conn->id;
@@ -137,25 +137,25 @@ int ucm_cm_connect(struct ucm_cm *cm, const struct ucm_cm_dial *dial,
 	return 0;
 }
 
-int ucm_cm_accept(struct ucm_cm *cm, uint32_t id, const struct ucm_cm_offer *offer, uint64_t now)
+int ucm_cm_accept(struct ucm_cm *cm, uint32_t id, const struct ucm_cm_offer *param, uint64_t now)
 {
-	if (!offer_is_valid(offer))
+	if (!param_is_valid(param))
 		return -EINVAL;
-	return call(cm, id, now, UCM_ON_ACCEPT, &(struct ucm_event){ .offer = offer });
+	return call(cm, id, now, UCM_ON_ACCEPT, &(struct ucm_cm_input){ .param = param });
 }
 
 int ucm_cm_reject(struct ucm_cm *cm, uint32_t id, const void *data, size_t len, uint64_t now)
 {
-	struct ucm_cm_offer offer = { .data = data, .data_len = len };
+	struct ucm_cm_offer param = { .data = data, .data_len = len };
 
 	if (!data_fits(data, len))
 		return -EINVAL;
-	return call(cm, id, now, UCM_ON_REJECT, &(struct ucm_event){ .offer = &offer });
+	return call(cm, id, now, UCM_ON_REJECT, &(struct ucm_cm_input){ .param = &param });
 }
 
 int ucm_cm_close(struct ucm_cm *cm, uint32_t id, uint64_t now)
 {
-	return call(cm, id, now, UCM_ON_CLOSE, &close_event);
+	return call(cm, id, now, UCM_ON_CLOSE, &close_input);
 }
 
 void ucm_cm_close_all(struct ucm_cm *cm, uint64_t now)
@@ -178,63 +178,63 @@ int ucm_cm_qp_ready(struct ucm_cm *cm, uint32_t id, int err, uint64_t now)
 {
 	if (err)
 		return ucm_cm_qp_failed(cm, id, now);
-	return call(cm, id, now, UCM_ON_QP_READY, &(struct ucm_event){ 0 });
+	return call(cm, id, now, UCM_ON_QP_READY, &(struct ucm_cm_input){ 0 });
 }
 
 int ucm_cm_qp_failed(struct ucm_cm *cm, uint32_t id, uint64_t now)
 {
-	static const struct ucm_event failure = {
+	static const struct ucm_cm_input failure = {
 		.reason = UCM_REASON_FAILED,
 		.cause = UCM_CM_QP_FAILED,
 		.notify = true,
 	};
-	struct ucm_conn *conn = find_open(cm, id, now);
+	struct ucm_cm_conn *conn = find_open(cm, id, now);
 
 	if (!conn)
 		return -ENOENT;
 	if (!conn->probed)
 		return ucm_state_run(cm, conn, UCM_ON_CLOSE, &failure);
-	ucm_liveness_probe_failed(cm, conn);
+	ucm_keepalive_probe_failed(cm, conn);
 	return 0;
 }
 
 int ucm_cm_qp_stopped(struct ucm_cm *cm, uint32_t id, uint64_t now)
 {
-	struct ucm_conn *conn = ucm_index_find(&cm->index, id);
+	struct ucm_cm_conn *conn = ucm_index_find(&cm->index, id);
 
 	ucm_set_time(cm, now);
 	if (!conn || !conn->stopping)
-		return conn && ucm_conn_is_open(conn) ? -EINVAL : -ENOENT;
-	ucm_conn_stopped(cm, conn);
+		return conn && ucm_cm_conn_is_open(conn) ? -EINVAL : -ENOENT;
+	ucm_cm_conn_stopped(cm, conn);
 	return 0;
 }
 
 int ucm_cm_data_seen(struct ucm_cm *cm, uint32_t id, uint64_t now)
 {
-	return call(cm, id, now, UCM_ON_DATA, &(struct ucm_event){ 0 });
+	return call(cm, id, now, UCM_ON_DATA, &(struct ucm_cm_input){ 0 });
 }
 
 int ucm_cm_probe_ok(struct ucm_cm *cm, uint32_t id, uint64_t now)
 {
-	struct ucm_conn *conn = find_open(cm, id, now);
+	struct ucm_cm_conn *conn = find_open(cm, id, now);
 
 	if (!conn)
 		return -ENOENT;
-	ucm_liveness_probe_ok(cm, conn);
+	ucm_keepalive_probe_ok(cm, conn);
 	return 0;
 }
 
 int ucm_cm_propose_path(struct ucm_cm *cm, uint32_t id, const struct ucm_cm_path *path,
                         uint64_t now)
 {
-	struct ucm_conn *conn = find_open(cm, id, now);
+	struct ucm_cm_conn *conn = find_open(cm, id, now);
 
 	return conn ? ucm_path_propose(cm, conn, path) : -ENOENT;
 }
 
 int ucm_cm_path_ready(struct ucm_cm *cm, uint32_t id, int err, uint64_t now)
 {
-	struct ucm_conn *conn = find_open(cm, id, now);
+	struct ucm_cm_conn *conn = find_open(cm, id, now);
 
 	return conn ? ucm_path_ready(cm, conn, err) : -ENOENT;
 }

@@ -262,11 +262,11 @@ void ucm_cm_unbind(struct ucm_cm *cm, struct ucm_cm_listener *listener);
  * the limit of records, -EADDRNOTAVAIL if the peer is uDAPL and no 16-bit port is free, and
  * -ESHUTDOWN after ucm_cm_close_all(). A UD handshake gets no qp_connect.
  */
-int ucm_cm_connect(struct ucm_cm *cm, const struct ucm_cm_dial *dial,
-                   const struct ucm_cm_offer *offer, void *owner, uint64_t now, uint32_t *id,
+int ucm_cm_connect(struct ucm_cm *cm, const struct ucm_cm_dial *attr,
+                   const struct ucm_cm_offer *param, void *owner, uint64_t now, uint32_t *id,
                    uint16_t *local_port);
 /* -EINVAL if the offer serves fewer reads than a requester that cannot be told so will issue. */
-int ucm_cm_accept(struct ucm_cm *cm, uint32_t id, const struct ucm_cm_offer *offer, uint64_t now);
+int ucm_cm_accept(struct ucm_cm *cm, uint32_t id, const struct ucm_cm_offer *param, uint64_t now);
 int ucm_cm_reject(struct ucm_cm *cm, uint32_t id, const void *data, size_t len, uint64_t now);
 /* Ends the connection in any state and tells the peer. Cannot run out of memory. */
 int ucm_cm_close(struct ucm_cm *cm, uint32_t id, uint64_t now);

@@ -4,11 +4,11 @@
 #include <errno.h>
 #include <stdlib.h>
 
+#include "cm/keepalive_state.h"
 #include "cm/listener.h"
-#include "cm/pace.h"
 #include "cm/peer.h"
+#include "cm/retransmit.h"
 #include "cm/send.h"
-#include "cm/watch.h"
 
 /* A slot has 1024 generations, so at this pace an id cannot recur within four minutes. */
 #define LINGER_MIN (250 * UCM_MSEC)
@@ -19,10 +19,10 @@
 #define LINGER_GRAIN (1U << 18)
 #define UDAPL_PSN 1
 
-int ucm_conn_create(struct ucm_cm *cm, struct ucm_peer *peer, struct ucm_conn **conn)
+int ucm_cm_conn_create(struct ucm_cm *cm, struct ucm_peer *peer, struct ucm_cm_conn **conn)
 {
 	struct ucm_handshake *hs;
-	struct ucm_conn *made;
+	struct ucm_cm_conn *made;
 
 	if (cm->records == cm->config.max_records && !cm->lingering_count)
 		return -ENOSPC;
@@ -32,7 +32,7 @@ int ucm_conn_create(struct ucm_cm *cm, struct ucm_peer *peer, struct ucm_conn **
 	ucm_peer_hold(cm, peer);
 	if (cm->records == cm->config.max_records) {
 		UCM_CM_COUNT(cm, records_cut_short);
-		ucm_conn_free(cm, TAILQ_FIRST(&cm->lingering));
+		ucm_cm_conn_free(cm, TAILQ_FIRST(&cm->lingering));
 	}
 	made = ucm_index_get(&cm->index);
 	if (!made) {
@@ -57,7 +57,7 @@ int ucm_conn_create(struct ucm_cm *cm, struct ucm_peer *peer, struct ucm_conn **
 	return 0;
 }
 
-static void drop_handshake(struct ucm_conn *conn)
+static void drop_handshake(struct ucm_cm_conn *conn)
 {
 	if (conn->hs)
 		ucm_listener_remove(conn->hs);
@@ -65,60 +65,61 @@ static void drop_handshake(struct ucm_conn *conn)
 	conn->hs = NULL;
 }
 
-static bool lingers(const struct ucm_conn *conn)
+static bool lingers(const struct ucm_cm_conn *conn)
 {
 	return conn->state > UCM_DREQ_SENT && !conn->owner;
 }
 
-static void stop_lingering(struct ucm_cm *cm, struct ucm_conn *conn)
+static void stop_lingering(struct ucm_cm *cm, struct ucm_cm_conn *conn)
 {
 	TAILQ_REMOVE(&cm->lingering, conn, link);
 	cm->lingering_count--;
 	ucm_timer_cancel(&cm->conn_timers, &conn->timer);
 }
 
-void ucm_conn_free(struct ucm_cm *cm, struct ucm_conn *conn)
+void ucm_cm_conn_free(struct ucm_cm *cm, struct ucm_cm_conn *conn)
 {
 	ucm_assert(!conn->owner && (conn->state == UCM_FREE || lingers(conn)));
 	if (lingers(conn)) {
 		stop_lingering(cm, conn);
-		conn->flight = (struct ucm_flight){ 0 };
-		ucm_conn_set_state(cm, conn, UCM_FREE);
+		conn->outstanding = (struct ucm_cm_outstanding){ 0 };
+		ucm_cm_conn_set_state(cm, conn, UCM_FREE);
 	}
-	ucm_conn_unhash(cm, conn);
+	ucm_cm_conn_unhash(cm, conn);
 	if (conn->owns_port)
-		ucm_port_give_back(&cm->ports, UCM_PORT_CONNECT, (uint16_t)conn->port);
+		ucm_service_port_give_back(&cm->ports, UCM_SERVICE_PORT_CONNECT,
+		                           (uint16_t)conn->port);
 	drop_handshake(conn);
 	ucm_peer_put(cm, conn->peer);
 	ucm_index_put(&cm->index, conn);
 	cm->records--;
 }
 
-static void release(struct ucm_cm *cm, struct ucm_conn *conn)
+static void release(struct ucm_cm *cm, struct ucm_cm_conn *conn)
 {
 	if (conn->owner)
 		cm->actions.released(cm->host, conn->owner);
 	conn->owner = NULL;
 }
 
-void ucm_conn_drop_all(struct ucm_cm *cm)
+void ucm_cm_conn_drop_all(struct ucm_cm *cm)
 {
 	for (uint32_t slot = 0; slot < cm->index.slots; slot++) {
-		struct ucm_conn *conn = ucm_index_at(&cm->index, slot);
+		struct ucm_cm_conn *conn = ucm_index_at(&cm->index, slot);
 
 		release(cm, conn);
-		ucm_conn_unhash(cm, conn);
+		ucm_cm_conn_unhash(cm, conn);
 		drop_handshake(conn);
 		free(conn->path);
 	}
 }
 
-void ucm_conn_set_state(struct ucm_cm *cm, struct ucm_conn *conn, enum ucm_state state)
+void ucm_cm_conn_set_state(struct ucm_cm *cm, struct ucm_cm_conn *conn, enum ucm_state state)
 {
-	conn->peer->open -= conn->state != UCM_FREE && ucm_conn_is_open(conn);
+	conn->peer->open -= conn->state != UCM_FREE && ucm_cm_conn_is_open(conn);
 	cm->closing -= conn->state == UCM_DREQ_SENT;
 	conn->state = state;
-	conn->peer->open += state != UCM_FREE && ucm_conn_is_open(conn);
+	conn->peer->open += state != UCM_FREE && ucm_cm_conn_is_open(conn);
 	cm->closing += state == UCM_DREQ_SENT;
 	ucm_trace(cm, conn);
 }
@@ -132,7 +133,7 @@ static uint64_t tuple_hash(const struct ucm_peer *peer, uint32_t port, const str
 	return ucm_stir(hash ^ remote->incarnation);
 }
 
-void ucm_conn_hash(struct ucm_cm *cm, struct ucm_conn *conn)
+void ucm_cm_conn_hash(struct ucm_cm *cm, struct ucm_cm_conn *conn)
 {
 	struct ucm_end remote = {
 		.incarnation = conn->incarnation,
@@ -145,21 +146,21 @@ void ucm_conn_hash(struct ucm_cm *cm, struct ucm_conn *conn)
 	conn->hashed = true;
 }
 
-void ucm_conn_unhash(struct ucm_cm *cm, struct ucm_conn *conn)
+void ucm_cm_conn_unhash(struct ucm_cm *cm, struct ucm_cm_conn *conn)
 {
 	if (conn->hashed)
 		ucm_hash_remove(&cm->conns, &conn->node);
 	conn->hashed = false;
 }
 
-static struct ucm_conn *find(const struct ucm_cm *cm, const struct ucm_peer *peer, uint32_t port,
-                             const struct ucm_end *remote)
+static struct ucm_cm_conn *find(const struct ucm_cm *cm, const struct ucm_peer *peer, uint32_t port,
+                                const struct ucm_end *remote)
 {
 	uint64_t hash = tuple_hash(peer, port, remote);
 	struct ucm_hash_node *node = NULL;
 
 	while ((node = ucm_hash_next(&cm->conns, hash, node))) {
-		struct ucm_conn *conn = ucm_container_of(node, struct ucm_conn, node);
+		struct ucm_cm_conn *conn = ucm_container_of(node, struct ucm_cm_conn, node);
 
 		if (conn->peer == peer && conn->port == port && conn->remote_port == remote->port &&
 		    conn->remote_id == remote->id && conn->remote_qpn == remote->data_qpn &&
@@ -169,20 +170,21 @@ static struct ucm_conn *find(const struct ucm_cm *cm, const struct ucm_peer *pee
 	return NULL;
 }
 
-struct ucm_conn *ucm_conn_find_passive(const struct ucm_cm *cm, const struct ucm_peer *peer,
-                                       const struct ucm_msg *msg)
+struct ucm_cm_conn *ucm_cm_conn_find_passive(const struct ucm_cm *cm, const struct ucm_peer *peer,
+                                             const struct ucm_msg *msg)
 {
 	/* Every REQ has a data QP, and no connect has learned one. */
 	return msg->src.data_qpn ? find(cm, peer, msg->dst.port, &msg->src) : NULL;
 }
 
-struct ucm_conn *ucm_conn_find_dialling(const struct ucm_cm *cm, const struct ucm_peer *peer,
-                                        const struct ucm_msg *msg)
+struct ucm_cm_conn *ucm_cm_conn_find_connecting(const struct ucm_cm *cm,
+                                                const struct ucm_peer *peer,
+                                                const struct ucm_msg *msg)
 {
 	return find(cm, peer, msg->dst.port, &(struct ucm_end){ .port = msg->src.port });
 }
 
-void ucm_conn_bind(struct ucm_conn *conn, const struct ucm_msg *msg)
+void ucm_cm_conn_bind(struct ucm_cm_conn *conn, const struct ucm_msg *msg)
 {
 	bool extended = ucm_msg_extended(msg);
 
@@ -207,7 +209,7 @@ void ucm_conn_bind(struct ucm_conn *conn, const struct ucm_msg *msg)
 	}
 }
 
-void ucm_conn_establish(struct ucm_cm *cm, struct ucm_conn *conn)
+void ucm_cm_conn_establish(struct ucm_cm *cm, struct ucm_cm_conn *conn)
 {
 	const struct ucm_private_data *data = &conn->hs->theirs;
 
@@ -220,15 +222,15 @@ void ucm_conn_establish(struct ucm_cm *cm, struct ucm_conn *conn)
 	conn->was_established = true;
 	cm->actions.established(cm->host, conn->owner, conn->remote_qpn, data->bytes, data->len);
 	if (conn->datagram) {
-		ucm_conn_finish(cm, conn, UCM_CM_DONE, NULL);
+		ucm_cm_conn_finish(cm, conn, UCM_CM_DONE, NULL);
 		return;
 	}
 	drop_handshake(conn);
-	ucm_watch_add(cm, conn);
-	ucm_conn_set_state(cm, conn, UCM_ESTABLISHED);
+	ucm_keepalive_add(cm, conn);
+	ucm_cm_conn_set_state(cm, conn, UCM_ESTABLISHED);
 }
 
-static uint64_t timewait(const struct ucm_cm *cm, const struct ucm_conn *conn)
+static uint64_t timewait(const struct ucm_cm *cm, const struct ucm_cm_conn *conn)
 {
 	return 2 * ucm_wire_time(cm->config.packet_lifetime) + ucm_wire_time(conn->ack_delay);
 }
@@ -237,7 +239,7 @@ static uint64_t timewait(const struct ucm_cm *cm, const struct ucm_conn *conn)
  * A DREQ or a stray REP can be answered without a record, so most stay only until the REQ's
  * stragglers have died. One whose last word may have been lost must outlast the peer's resends.
  */
-static uint64_t linger_time(const struct ucm_cm *cm, const struct ucm_conn *conn)
+static uint64_t linger_time(const struct ucm_cm *cm, const struct ucm_cm_conn *conn)
 {
 	uint64_t least = MAX(timewait(cm, conn), LINGER_MIN);
 
@@ -245,67 +247,68 @@ static uint64_t linger_time(const struct ucm_cm *cm, const struct ucm_conn *conn
 		return MAX(least, cm->config.wait_time * UCM_MSEC);
 	if (conn->state == UCM_TIMEWAIT && !(conn->datagram && conn->active))
 		return least;
-	return MAX(least, conn->peer->kind == UCM_PEER_EXTENDED ? UCM_PACE_PATIENCE : UDAPL_LINGER);
+	return MAX(least,
+	           conn->peer->kind == UCM_PEER_EXTENDED ? UCM_RETRANSMIT_DEADLINE : UDAPL_LINGER);
 }
 
-void ucm_conn_prolong(struct ucm_cm *cm, struct ucm_conn *conn)
+void ucm_cm_conn_prolong(struct ucm_cm *cm, struct ucm_cm_conn *conn)
 {
 	conn->linger_until = cm->now + linger_time(cm, conn);
 }
 
-static void arm_linger(struct ucm_cm *cm, struct ucm_conn *conn)
+static void arm_linger(struct ucm_cm *cm, struct ucm_cm_conn *conn)
 {
 	ucm_timer_arm(&cm->conn_timers, &conn->timer,
 	              ucm_timer_round(conn->linger_until, LINGER_GRAIN));
 }
 
-static void start_lingering(struct ucm_cm *cm, struct ucm_conn *conn)
+static void start_lingering(struct ucm_cm *cm, struct ucm_cm_conn *conn)
 {
 	ucm_assert(!conn->stopping);
 	release(cm, conn);
 	if (cm->lingering_count == cm->config.max_lingering) {
 		UCM_CM_COUNT(cm, records_cut_short);
-		ucm_conn_free(cm, TAILQ_FIRST(&cm->lingering));
+		ucm_cm_conn_free(cm, TAILQ_FIRST(&cm->lingering));
 	}
 	TAILQ_INSERT_TAIL(&cm->lingering, conn, link);
 	cm->lingering_count++;
 	arm_linger(cm, conn);
 }
 
-int ucm_do_retire(struct ucm_cm *cm, struct ucm_conn *conn, const struct ucm_event *event)
+int ucm_do_retire(struct ucm_cm *cm, struct ucm_cm_conn *conn, const struct ucm_cm_input *input)
 {
 	if (conn->owner)
 		start_lingering(cm, conn);
 	if (cm->now >= conn->linger_until)
-		ucm_conn_free(cm, conn);
+		ucm_cm_conn_free(cm, conn);
 	else
 		arm_linger(cm, conn);
 	return 0;
 }
 
 /* Takes the record out of whatever its present state has it in. */
-static void leave_state(struct ucm_cm *cm, struct ucm_conn *conn)
+static void leave_state(struct ucm_cm *cm, struct ucm_cm_conn *conn)
 {
 	if (lingers(conn))
 		stop_lingering(cm, conn);
 	else if (conn->state <= UCM_DREQ_SENT)
-		ucm_pace_stop(cm, conn);
+		ucm_retransmit_stop(cm, conn);
 	if (conn->state == UCM_ESTABLISHED)
-		ucm_watch_remove(cm, conn);
+		ucm_keepalive_remove(cm, conn);
 	if (conn->active)
-		ucm_conn_unhash(cm, conn);
+		ucm_cm_conn_unhash(cm, conn);
 	free(conn->path);
 	conn->path = NULL;
 }
 
 /* What follows the end, once the QP has stopped. */
-static void wind_down(struct ucm_cm *cm, struct ucm_conn *conn)
+static void wind_down(struct ucm_cm *cm, struct ucm_cm_conn *conn)
 {
 	if (conn->state == UCM_DREQ_SENT) {
-		ucm_pace_start(cm, conn, UCM_LANE_DREQ);
+		ucm_retransmit_start(cm, conn, UCM_WINDOW_DREQ);
 		return;
 	}
-	ucm_conn_prolong(cm, conn);
+	ucm_cm_conn_prolong(cm, conn);
 	if (conn->owner && conn->qp_connected)
 		ucm_timer_arm(&cm->conn_timers, &conn->timer,
 		              ucm_timer_round(cm->now + timewait(cm, conn), RELEASE_GRAIN));
@@ -313,7 +316,7 @@ static void wind_down(struct ucm_cm *cm, struct ucm_conn *conn)
 		start_lingering(cm, conn);
 }
 
-void ucm_conn_stopped(struct ucm_cm *cm, struct ucm_conn *conn)
+void ucm_cm_conn_stopped(struct ucm_cm *cm, struct ucm_cm_conn *conn)
 {
 	conn->stopping = false;
 	conn->peer->open--;
@@ -322,31 +325,31 @@ void ucm_conn_stopped(struct ucm_cm *cm, struct ucm_conn *conn)
 	wind_down(cm, conn);
 }
 
-void ucm_conn_end(struct ucm_cm *cm, struct ucm_conn *conn, enum ucm_state state,
-                  const struct ucm_event *event)
+void ucm_cm_conn_end(struct ucm_cm *cm, struct ucm_cm_conn *conn, enum ucm_state state,
+                     const struct ucm_cm_input *input)
 {
-	const struct ucm_msg *msg = event->msg;
+	const struct ucm_msg *msg = input->msg;
 	bool has_data = msg && msg->op == UCM_OP_REJ_USER;
 
 	leave_state(cm, conn);
-	if (conn->qp_connected && ucm_conn_is_open(conn)) {
+	if (conn->qp_connected && ucm_cm_conn_is_open(conn)) {
 		conn->stopping = true;
 		conn->peer->open++;
 	}
-	if (event->notify && ucm_conn_is_open(conn))
-		cm->actions.closed(cm->host, conn->owner, event->cause, has_data ? msg->data : NULL,
+	if (input->notify && ucm_cm_conn_is_open(conn))
+		cm->actions.closed(cm->host, conn->owner, input->cause, has_data ? msg->data : NULL,
 		                   has_data ? msg->data_len : 0);
 	if (state != UCM_REJECTED || conn->reason != UCM_REASON_NONE)
 		drop_handshake(conn);
-	conn->flight = (struct ucm_flight){ 0 };
-	ucm_conn_set_state(cm, conn, state);
+	conn->outstanding = (struct ucm_cm_outstanding){ 0 };
+	ucm_cm_conn_set_state(cm, conn, state);
 	if (!conn->stopping)
 		wind_down(cm, conn);
 }
 
-void ucm_conn_finish(struct ucm_cm *cm, struct ucm_conn *conn, enum ucm_cm_cause cause,
-                     const struct ucm_msg *msg)
+void ucm_cm_conn_finish(struct ucm_cm *cm, struct ucm_cm_conn *conn, enum ucm_cm_cause cause,
+                        const struct ucm_msg *msg)
 {
-	ucm_conn_end(cm, conn, UCM_TIMEWAIT,
-	             &(struct ucm_event){ .msg = msg, .cause = cause, .notify = true });
+	ucm_cm_conn_end(cm, conn, UCM_TIMEWAIT,
+	                &(struct ucm_cm_input){ .msg = msg, .cause = cause, .notify = true });
 }

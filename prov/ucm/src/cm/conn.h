@@ -6,40 +6,41 @@
 #include "cm/engine.h"
 
 /* The record starts FREE, with a handshake. Gives -ENOSPC at the limit, or -ENOMEM. */
-int ucm_conn_create(struct ucm_cm *cm, struct ucm_peer *peer, struct ucm_conn **conn);
-/* Undoes ucm_conn_create(), or forgets a released record. */
-void ucm_conn_free(struct ucm_cm *cm, struct ucm_conn *conn);
+int ucm_cm_conn_create(struct ucm_cm *cm, struct ucm_peer *peer, struct ucm_cm_conn **conn);
+/* Undoes ucm_cm_conn_create(), or forgets a released record. */
+void ucm_cm_conn_free(struct ucm_cm *cm, struct ucm_cm_conn *conn);
 /* Releases the owner and the memory of every record, for ucm_cm_destroy(). */
-void ucm_conn_drop_all(struct ucm_cm *cm);
-void ucm_conn_set_state(struct ucm_cm *cm, struct ucm_conn *conn, enum ucm_state state);
+void ucm_cm_conn_drop_all(struct ucm_cm *cm);
+void ucm_cm_conn_set_state(struct ucm_cm *cm, struct ucm_cm_conn *conn, enum ucm_state state);
 
 /* Lets messages that lack our id find the record. */
-void ucm_conn_hash(struct ucm_cm *cm, struct ucm_conn *conn);
-void ucm_conn_unhash(struct ucm_cm *cm, struct ucm_conn *conn);
+void ucm_cm_conn_hash(struct ucm_cm *cm, struct ucm_cm_conn *conn);
+void ucm_cm_conn_unhash(struct ucm_cm *cm, struct ucm_cm_conn *conn);
 /* The passive record that the sender of @msg asked for. */
-struct ucm_conn *ucm_conn_find_passive(const struct ucm_cm *cm, const struct ucm_peer *peer,
-                                       const struct ucm_msg *msg);
+struct ucm_cm_conn *ucm_cm_conn_find_passive(const struct ucm_cm *cm, const struct ucm_peer *peer,
+                                             const struct ucm_msg *msg);
 /* A connect, still without a reply, between the two ports of @msg. */
-struct ucm_conn *ucm_conn_find_dialling(const struct ucm_cm *cm, const struct ucm_peer *peer,
-                                        const struct ucm_msg *msg);
+struct ucm_cm_conn *ucm_cm_conn_find_connecting(const struct ucm_cm *cm,
+                                                const struct ucm_peer *peer,
+                                                const struct ucm_msg *msg);
 /* Takes the peer's side of the connection from its REQ or REP. */
-void ucm_conn_bind(struct ucm_conn *conn, const struct ucm_msg *msg);
+void ucm_cm_conn_bind(struct ucm_cm_conn *conn, const struct ucm_msg *msg);
 
 /* Tells the owner. A datagram handshake ends here too. */
-void ucm_conn_establish(struct ucm_cm *cm, struct ucm_conn *conn);
+void ucm_cm_conn_establish(struct ucm_cm *cm, struct ucm_cm_conn *conn);
 /*
  * The one way out of the open states, and on from DREQ_SENT or CANCELLED. Gives the final event
- * if @event asks for it and the connection was open, with the data of a REJ_USER.
+ * if @input asks for it and the connection was open, with the data of a REJ_USER.
  */
-void ucm_conn_end(struct ucm_cm *cm, struct ucm_conn *conn, enum ucm_state state,
-                  const struct ucm_event *event);
-/* ucm_conn_end() into TIMEWAIT, for a peer that is known to have stopped. */
-void ucm_conn_finish(struct ucm_cm *cm, struct ucm_conn *conn, enum ucm_cm_cause cause,
-                     const struct ucm_msg *msg);
+void ucm_cm_conn_end(struct ucm_cm *cm, struct ucm_cm_conn *conn, enum ucm_state state,
+                     const struct ucm_cm_input *input);
+/* ucm_cm_conn_end() into TIMEWAIT, for a peer that is known to have stopped. */
+void ucm_cm_conn_finish(struct ucm_cm *cm, struct ucm_cm_conn *conn, enum ucm_cm_cause cause,
+                        const struct ucm_msg *msg);
 /* For a record that is stopping: sends the DREQ or DREP that was held, or starts the timewait. */
-void ucm_conn_stopped(struct ucm_cm *cm, struct ucm_conn *conn);
+void ucm_cm_conn_stopped(struct ucm_cm *cm, struct ucm_cm_conn *conn);
 /* The peer is still asking, so the record's stay starts again. */
-void ucm_conn_prolong(struct ucm_cm *cm, struct ucm_conn *conn);
+void ucm_cm_conn_prolong(struct ucm_cm *cm, struct ucm_cm_conn *conn);
 /* The timer of an ended record: releases the owner, and in the end frees the record. */
 ucm_outcome ucm_do_retire;
 

@@ -7,7 +7,7 @@
 #include "base/macros.h"
 #include "cm/counters.h"
 #include "cm/index.h"
-#include "cm/port.h"
+#include "cm/service_port.h"
 #include "cm/wire.h"
 
 #define UCM_CM_COUNT(cm, name) ((cm)->config.counters[UCM_CM_COUNT_##name]++)
@@ -15,18 +15,18 @@
 	((cm)->config.counters[UCM_CM_COUNT_##kind##_req + (op)-UCM_OP_REQ]++)
 
 /* Each message that wants an answer has a window of its own, so none waits behind another. */
-enum ucm_lane_kind {
-	UCM_LANE_REQ,
-	UCM_LANE_REP,
-	UCM_LANE_DREQ,
-	UCM_LANES,
+enum ucm_cm_window_kind {
+	UCM_WINDOW_REQ,
+	UCM_WINDOW_REP,
+	UCM_WINDOW_DREQ,
+	UCM_WINDOWS,
 };
 
-/* Sequence numbers order the copies that a lane sends. They are not on the wire. */
-struct ucm_lane {
-	struct ucm_conn_list queue;
+/* Sequence numbers order the copies that a window sends. They are not on the wire. */
+struct ucm_cm_window {
+	struct ucm_cm_conn_list queue;
 	uint64_t progress_at; /* of the last final answer */
-	uint32_t flying;
+	uint32_t in_use;
 	uint32_t sent_seq;
 	uint32_t answered_seq; /* the latest copy that is known to have drawn a final answer */
 	uint32_t heard_seq;    /* the latest that may have drawn any answer */
@@ -45,18 +45,18 @@ enum ucm_peer_kind {
 	UCM_PEER_EXTENDED,
 };
 
-enum ucm_watch_phase {
-	UCM_WATCH_QUIET,
-	UCM_WATCH_PINGING,
-	UCM_WATCH_PROBING,     /* one connection stands for all */
-	UCM_WATCH_PROBING_ALL, /* as in PROBING, a message from the peer ends the test */
-	UCM_WATCH_SWEEPING,    /* every connection must pass a probe, whatever the peer says */
+enum ucm_keepalive_phase {
+	UCM_KEEPALIVE_QUIET,
+	UCM_KEEPALIVE_PINGING,
+	UCM_KEEPALIVE_PROBING,     /* one connection stands for all */
+	UCM_KEEPALIVE_PROBING_ALL, /* as in PROBING, a message from the peer ends the test */
+	UCM_KEEPALIVE_SWEEPING,    /* every connection must pass a probe, whatever the peer says */
 };
 
 /* A peer's established connections and what is known of its life. */
-struct ucm_watch {
-	struct ucm_conn_list watched;
-	struct ucm_conn_list probed;
+struct ucm_keepalive {
+	struct ucm_cm_conn_list unprobed;
+	struct ucm_cm_conn_list probed;
 	uint64_t heard_at; /* from PROBING_ALL on: when all connections were last probed */
 	uint64_t asked_at; /* the last data_arrived action */
 	uint32_t digest;   /* the sum of our id less theirs, over all of them */
@@ -83,15 +83,15 @@ struct ucm_peer {
 	uint8_t kind;  /* as its latest handshake showed */
 	struct ucm_rtt rtt;
 	uint64_t answered_at;
-	struct ucm_lane lanes[UCM_LANES];
-	struct ucm_watch watch;
+	struct ucm_cm_window windows[UCM_WINDOWS];
+	struct ucm_keepalive keepalive;
 };
 
-/* How one lane's message is resent. */
+/* How one window's message is resent. */
 struct ucm_schedule {
 	uint64_t first; /* wait before the first resend; 0 to follow the round trip */
 	uint64_t longest;
-	uint64_t patience;
+	uint64_t total;
 };
 
 struct ucm_cm {
@@ -107,7 +107,7 @@ struct ucm_cm {
 	struct ucm_index index;
 	struct ucm_hash conns;
 	struct ucm_timers conn_timers;
-	struct ucm_conn_list lingering; /* released records, oldest first */
+	struct ucm_cm_conn_list lingering; /* released records, oldest first */
 	uint32_t records;
 	uint32_t lingering_count;
 	uint32_t closing;
@@ -118,11 +118,11 @@ struct ucm_cm {
 	uint32_t idle_count;
 
 	struct ucm_rtt rtt; /* over all peers, for a first contact */
-	struct ucm_schedule schedules[UCM_LANES];
-	uint32_t window;
+	struct ucm_schedule schedules[UCM_WINDOWS];
+	uint32_t window_size;
 
 	struct ucm_hash listeners;
-	struct ucm_ports ports;
+	struct ucm_service_ports ports;
 };
 
 /* Threads read the clock before they take the host's lock, so calls may come out of order. */
@@ -132,15 +132,16 @@ static inline void ucm_set_time(struct ucm_cm *cm, uint64_t now)
 }
 
 /* What drives a record through the state table. Each event sets the fields that it needs. */
-struct ucm_event {
+struct ucm_cm_input {
 	const struct ucm_msg *msg;
-	const struct ucm_cm_offer *offer; /* accept; also the data of a reject */
+	const struct ucm_cm_offer *param; /* accept; also the data of a reject */
 	enum ucm_reason reason;           /* what to tell the peer of a close */
 	enum ucm_cm_cause cause;          /* what to tell the owner, if @notify */
 	bool notify;
 };
 
 /* A cell of the state table. Only the outcome of a call returns an error. */
-typedef int ucm_outcome(struct ucm_cm *cm, struct ucm_conn *conn, const struct ucm_event *event);
+typedef int ucm_outcome(struct ucm_cm *cm, struct ucm_cm_conn *conn,
+                        const struct ucm_cm_input *input);
 
 #endif

@@ -6,8 +6,8 @@
 
 #include "cm/conn.h"
 #include "cm/listener.h"
-#include "cm/pace.h"
 #include "cm/peer.h"
+#include "cm/retransmit.h"
 #include "cm/send.h"
 #include "cm/teardown.h"
 
@@ -30,62 +30,62 @@ static struct ucm_cm_depth depth_limit(const struct ucm_cm *cm, bool datagram)
 	return datagram ? none : cm->config.depth;
 }
 
-static void take_offer(struct ucm_conn *conn, const struct ucm_cm_offer *offer)
+static void take_param(struct ucm_cm_conn *conn, const struct ucm_cm_offer *param)
 {
-	conn->data_qpn = offer->data_qpn;
-	conn->depth.responder = MIN(conn->depth.responder, offer->depth.responder);
-	conn->depth.initiator = MIN(conn->depth.initiator, offer->depth.initiator);
-	keep_data(&conn->hs->ours, offer->data, offer->data_len);
+	conn->data_qpn = param->data_qpn;
+	conn->depth.responder = MIN(conn->depth.responder, param->depth.responder);
+	conn->depth.initiator = MIN(conn->depth.initiator, param->depth.initiator);
+	keep_data(&conn->hs->ours, param->data, param->data_len);
 }
 
 /*
  * uDAPL tells connections apart by 16-bit ports, so the last half of those is kept for peers that
  * may be uDAPL.
  */
-static int choose_port(struct ucm_cm *cm, struct ucm_conn *conn)
+static int choose_port(struct ucm_cm *cm, struct ucm_cm_conn *conn)
 {
-	if (conn->peer->kind != UCM_PEER_EXTENDED || cm->ports.taken < UCM_PORTS / 2)
-		conn->port = ucm_port_pick(&cm->ports);
+	if (conn->peer->kind != UCM_PEER_EXTENDED || cm->ports.taken < UCM_SERVICE_PORTS / 2)
+		conn->port = ucm_service_port_pick(&cm->ports);
 	if (conn->port) {
-		ucm_port_take(&cm->ports, UCM_PORT_CONNECT, (uint16_t)conn->port);
+		ucm_service_port_take(&cm->ports, UCM_SERVICE_PORT_CONNECT, (uint16_t)conn->port);
 		conn->owns_port = true;
 		return 0;
 	}
 	if (conn->peer->kind == UCM_PEER_UDAPL)
 		return -EADDRNOTAVAIL;
-	conn->port = ucm_port_wide(ucm_index_slot(conn));
+	conn->port = ucm_service_port_wide(ucm_index_slot(conn));
 	return 0;
 }
 
-int ucm_handshake_dial(struct ucm_cm *cm, const struct ucm_cm_dial *dial,
-                       const struct ucm_cm_offer *offer, void *owner, struct ucm_conn **conn)
+int ucm_handshake_connect(struct ucm_cm *cm, const struct ucm_cm_dial *attr,
+                          const struct ucm_cm_offer *param, void *owner, struct ucm_cm_conn **conn)
 {
-	struct ucm_peer *peer = ucm_peer_get(cm, &dial->route);
-	struct ucm_conn *made;
+	struct ucm_peer *peer = ucm_peer_get(cm, &attr->route);
+	struct ucm_cm_conn *made;
 	int err;
 
-	err = peer ? ucm_conn_create(cm, peer, &made) : -ENOMEM;
+	err = peer ? ucm_cm_conn_create(cm, peer, &made) : -ENOMEM;
 	if (err)
 		return err;
-	made->port = dial->local_port;
+	made->port = attr->local_port;
 	err = made->port ? 0 : choose_port(cm, made);
 	if (err) {
-		ucm_conn_free(cm, made);
+		ucm_cm_conn_free(cm, made);
 		return err;
 	}
 	made->owner = owner;
 	made->active = true;
-	made->datagram = dial->datagram;
-	made->remote_port = dial->port;
-	made->depth = depth_limit(cm, dial->datagram);
-	made->hs->alias = dial->alias;
-	made->hs->peer_connect = dial->peer_connect;
-	take_offer(made, offer);
+	made->datagram = attr->datagram;
+	made->remote_port = attr->port;
+	made->depth = depth_limit(cm, attr->datagram);
+	made->hs->alias = attr->alias;
+	made->hs->peer_connect = attr->peer_connect;
+	take_param(made, param);
 
 	UCM_CM_COUNT(cm, connects);
-	ucm_conn_hash(cm, made);
-	ucm_conn_set_state(cm, made, UCM_REQ_SENT);
-	ucm_pace_start(cm, made, UCM_LANE_REQ);
+	ucm_cm_conn_hash(cm, made);
+	ucm_cm_conn_set_state(cm, made, UCM_REQ_SENT);
+	ucm_retransmit_start(cm, made, UCM_WINDOW_REQ);
 	*conn = made;
 	return 0;
 }
@@ -96,18 +96,18 @@ static uint8_t least_responder(const struct ucm_msg *req)
 	return ucm_msg_extended(req) || req->datagram ? 0 : req->depth.responder;
 }
 
-static void take_req(struct ucm_cm *cm, struct ucm_conn *conn, const struct ucm_msg *req)
+static void take_req(struct ucm_cm *cm, struct ucm_cm_conn *conn, const struct ucm_msg *req)
 {
 	conn->port = req->dst.port;
 	conn->remote_port = req->src.port;
 	conn->lid = req->dst.lid;
 	conn->hs->least_responder = least_responder(req);
-	ucm_conn_bind(conn, req);
-	ucm_conn_hash(cm, conn);
+	ucm_cm_conn_bind(conn, req);
+	ucm_cm_conn_hash(cm, conn);
 }
 
 static void *raise_request(struct ucm_cm *cm, const struct ucm_cm_listener *listener,
-                           const struct ucm_conn *conn, const struct ucm_msg *req)
+                           const struct ucm_cm_conn *conn, const struct ucm_msg *req)
 {
 	struct ucm_cm_request request = {
 		.id = conn->id,
@@ -137,8 +137,8 @@ static uint64_t decision_wait(const struct ucm_cm_listener *listener)
 static int admit(struct ucm_cm *cm, struct ucm_cm_listener *listener, struct ucm_peer *peer,
                  const struct ucm_msg *req)
 {
-	struct ucm_conn *conn;
-	int err = ucm_conn_create(cm, peer, &conn);
+	struct ucm_cm_conn *conn;
+	int err = ucm_cm_conn_create(cm, peer, &conn);
 
 	if (err)
 		return err;
@@ -147,12 +147,12 @@ static int admit(struct ucm_cm *cm, struct ucm_cm_listener *listener, struct ucm
 	take_req(cm, conn, req);
 	conn->owner = raise_request(cm, listener, conn, req);
 	if (!conn->owner) {
-		ucm_conn_free(cm, conn);
+		ucm_cm_conn_free(cm, conn);
 		return -ENOMEM;
 	}
 	UCM_CM_COUNT(cm, requests);
 	ucm_listener_add(listener, conn->hs);
-	ucm_conn_set_state(cm, conn, UCM_REQ_RCVD);
+	ucm_cm_conn_set_state(cm, conn, UCM_REQ_RCVD);
 	if (ucm_listener_is_slow(listener, cm->now))
 		ucm_send_wait(cm, peer, req, decision_wait(listener));
 	return 0;
@@ -194,7 +194,7 @@ void ucm_handshake_request(struct ucm_cm *cm, struct ucm_peer *peer, const struc
 	put_off(cm, listener, peer, req);
 }
 
-static void connect_qp(struct ucm_cm *cm, struct ucm_conn *conn, enum ucm_state state)
+static void connect_qp(struct ucm_cm *cm, struct ucm_cm_conn *conn, enum ucm_state state)
 {
 	struct ucm_cm_qp_params qp = {
 		.remote_qpn = conn->remote_qpn,
@@ -205,90 +205,91 @@ static void connect_qp(struct ucm_cm *cm, struct ucm_conn *conn, enum ucm_state 
 	};
 
 	conn->qp_connected = true;
-	ucm_conn_set_state(cm, conn, state);
+	ucm_cm_conn_set_state(cm, conn, state);
 	cm->actions.qp_connect(cm->host, conn->owner, conn->peer->handle, &qp);
 }
 
-void ucm_handshake_yield(struct ucm_cm *cm, struct ucm_conn *conn, const struct ucm_msg *req)
+void ucm_handshake_yield(struct ucm_cm *cm, struct ucm_cm_conn *conn, const struct ucm_msg *req)
 {
-	ucm_pace_stop(cm, conn);
-	ucm_conn_unhash(cm, conn);
+	ucm_retransmit_stop(cm, conn);
+	ucm_cm_conn_unhash(cm, conn);
 	conn->active = false;
 	take_req(cm, conn, req);
 	keep_data(&conn->hs->theirs, req->data, req->data_len);
 	connect_qp(cm, conn, UCM_ACCEPTED);
 }
 
-int ucm_do_accept(struct ucm_cm *cm, struct ucm_conn *conn, const struct ucm_event *event)
+int ucm_do_accept(struct ucm_cm *cm, struct ucm_cm_conn *conn, const struct ucm_cm_input *input)
 {
-	if (event->offer->depth.responder < conn->hs->least_responder)
+	if (input->param->depth.responder < conn->hs->least_responder)
 		return -EINVAL;
 	ucm_listener_decided(conn->hs, cm->now);
-	take_offer(conn, event->offer);
+	take_param(conn, input->param);
 	if (conn->datagram)
-		return ucm_do_send_rep(cm, conn, event);
+		return ucm_do_send_rep(cm, conn, input);
 	connect_qp(cm, conn, UCM_ACCEPTED);
 	return 0;
 }
 
-int ucm_do_reject(struct ucm_cm *cm, struct ucm_conn *conn, const struct ucm_event *event)
+int ucm_do_reject(struct ucm_cm *cm, struct ucm_cm_conn *conn, const struct ucm_cm_input *input)
 {
 	ucm_listener_decided(conn->hs, cm->now);
-	keep_data(&conn->hs->ours, event->offer->data, event->offer->data_len);
+	keep_data(&conn->hs->ours, input->param->data, input->param->data_len);
 	ucm_send_conn(cm, conn, UCM_OP_REJ_USER, 0);
-	ucm_conn_end(cm, conn, UCM_REJECTED, event);
+	ucm_cm_conn_end(cm, conn, UCM_REJECTED, input);
 	return 0;
 }
 
-int ucm_do_take_rep(struct ucm_cm *cm, struct ucm_conn *conn, const struct ucm_event *event)
+int ucm_do_take_rep(struct ucm_cm *cm, struct ucm_cm_conn *conn, const struct ucm_cm_input *input)
 {
-	static const struct ucm_event mismatch = {
+	static const struct ucm_cm_input mismatch = {
 		.reason = UCM_REASON_INCOMPATIBLE,
 		.cause = UCM_CM_INCOMPATIBLE,
 		.notify = true,
 	};
-	const struct ucm_msg *rep = event->msg;
+	const struct ucm_msg *rep = input->msg;
 
-	ucm_conn_unhash(cm, conn);
-	ucm_conn_bind(conn, rep);
-	ucm_pace_answered(cm, conn, rep);
+	ucm_cm_conn_unhash(cm, conn);
+	ucm_cm_conn_bind(conn, rep);
+	ucm_retransmit_answered(cm, conn, rep);
 	if (rep->datagram != conn->datagram)
 		return ucm_do_cancel(cm, conn, &mismatch);
 	keep_data(&conn->hs->theirs, rep->data, rep->data_len);
 	if (conn->datagram)
-		return ucm_do_send_rtu(cm, conn, event);
+		return ucm_do_send_rtu(cm, conn, input);
 	connect_qp(cm, conn, UCM_REP_RCVD);
 	return 0;
 }
 
-int ucm_do_send_rep(struct ucm_cm *cm, struct ucm_conn *conn, const struct ucm_event *event)
+int ucm_do_send_rep(struct ucm_cm *cm, struct ucm_cm_conn *conn, const struct ucm_cm_input *input)
 {
-	ucm_conn_set_state(cm, conn, UCM_REP_SENT);
-	ucm_pace_start(cm, conn, UCM_LANE_REP);
+	ucm_cm_conn_set_state(cm, conn, UCM_REP_SENT);
+	ucm_retransmit_start(cm, conn, UCM_WINDOW_REP);
 	return 0;
 }
 
-int ucm_do_send_rtu(struct ucm_cm *cm, struct ucm_conn *conn, const struct ucm_event *event)
+int ucm_do_send_rtu(struct ucm_cm *cm, struct ucm_cm_conn *conn, const struct ucm_cm_input *input)
 {
 	ucm_send_conn(cm, conn, UCM_OP_RTU, 0);
-	ucm_conn_establish(cm, conn);
+	ucm_cm_conn_establish(cm, conn);
 	return 0;
 }
 
-int ucm_do_establish(struct ucm_cm *cm, struct ucm_conn *conn, const struct ucm_event *event)
+int ucm_do_establish(struct ucm_cm *cm, struct ucm_cm_conn *conn, const struct ucm_cm_input *input)
 {
-	if (event->msg && event->msg->op == UCM_OP_RTU)
-		ucm_pace_answered(cm, conn, event->msg);
+	if (input->msg && input->msg->op == UCM_OP_RTU)
+		ucm_retransmit_answered(cm, conn, input->msg);
 	else
-		ucm_pace_stop(cm, conn);
-	ucm_conn_establish(cm, conn);
+		ucm_retransmit_stop(cm, conn);
+	ucm_cm_conn_establish(cm, conn);
 	return 0;
 }
 
-int ucm_do_ask_to_wait(struct ucm_cm *cm, struct ucm_conn *conn, const struct ucm_event *event)
+int ucm_do_ask_to_wait(struct ucm_cm *cm, struct ucm_cm_conn *conn,
+                       const struct ucm_cm_input *input)
 {
 	const struct ucm_cm_listener *listener = conn->hs->listener;
-	const struct ucm_msg *msg = event->msg;
+	const struct ucm_msg *msg = input->msg;
 
 	UCM_CM_COUNT_OP(cm, duplicate, msg->op);
 	/* A copy made by the network, or overtaken in it, shows no impatience. */
@@ -298,25 +299,25 @@ int ucm_do_ask_to_wait(struct ucm_cm *cm, struct ucm_conn *conn, const struct uc
 	return 0;
 }
 
-int ucm_do_wait(struct ucm_cm *cm, struct ucm_conn *conn, const struct ucm_event *event)
+int ucm_do_wait(struct ucm_cm *cm, struct ucm_cm_conn *conn, const struct ucm_cm_input *input)
 {
 	if (conn->state == UCM_REQ_SENT) {
 		conn->peer->kind = UCM_PEER_EXTENDED;
-		ucm_conn_set_state(cm, conn, UCM_MRA_RCVD);
+		ucm_cm_conn_set_state(cm, conn, UCM_MRA_RCVD);
 	}
-	ucm_pace_wait(cm, conn, event->msg);
+	ucm_retransmit_wait(cm, conn, input->msg);
 	return 0;
 }
 
-int ucm_do_rep_again(struct ucm_cm *cm, struct ucm_conn *conn, const struct ucm_event *event)
+int ucm_do_rep_again(struct ucm_cm *cm, struct ucm_cm_conn *conn, const struct ucm_cm_input *input)
 {
-	if (!ucm_pace_repeat(cm, conn))
-		return ucm_do_ask_to_wait(cm, conn, event);
+	if (!ucm_retransmit_repeat(cm, conn))
+		return ucm_do_ask_to_wait(cm, conn, input);
 	UCM_CM_COUNT_OP(cm, duplicate, UCM_OP_REQ);
 	return 0;
 }
 
-int ucm_do_rtu_again(struct ucm_cm *cm, struct ucm_conn *conn, const struct ucm_event *event)
+int ucm_do_rtu_again(struct ucm_cm *cm, struct ucm_cm_conn *conn, const struct ucm_cm_input *input)
 {
 	UCM_CM_COUNT_OP(cm, duplicate, UCM_OP_REP);
 	ucm_send_conn(cm, conn, UCM_OP_RTU, 1);

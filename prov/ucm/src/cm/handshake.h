@@ -6,12 +6,12 @@
 #include "cm/engine.h"
 
 /* For ucm_cm_connect(), which has checked the arguments. */
-int ucm_handshake_dial(struct ucm_cm *cm, const struct ucm_cm_dial *dial,
-                       const struct ucm_cm_offer *offer, void *owner, struct ucm_conn **conn);
+int ucm_handshake_connect(struct ucm_cm *cm, const struct ucm_cm_dial *attr,
+                          const struct ucm_cm_offer *param, void *owner, struct ucm_cm_conn **conn);
 /* A REQ that no record knows: gives it to a listener, puts it off or rejects it. */
 void ucm_handshake_request(struct ucm_cm *cm, struct ucm_peer *peer, const struct ucm_msg *req);
 /* Makes a dialling record the accepting side of @req, with the offer that it dialled with. */
-void ucm_handshake_yield(struct ucm_cm *cm, struct ucm_conn *conn, const struct ucm_msg *req);
+void ucm_handshake_yield(struct ucm_cm *cm, struct ucm_cm_conn *conn, const struct ucm_msg *req);
 
 ucm_outcome ucm_do_accept;
 ucm_outcome ucm_do_reject;

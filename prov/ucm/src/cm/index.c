@@ -40,7 +40,7 @@ void ucm_index_destroy(struct ucm_index *index)
 	free(index->blocks);
 }
 
-struct ucm_conn *ucm_index_at(const struct ucm_index *index, uint32_t slot)
+struct ucm_cm_conn *ucm_index_at(const struct ucm_index *index, uint32_t slot)
 {
 	return &index->blocks[slot / BLOCK_SLOTS][slot % BLOCK_SLOTS];
 }
@@ -51,20 +51,21 @@ static bool add_block(struct ucm_index *index)
 
 	if (block == index->block_room) {
 		uint32_t room = 2 * block + 1;
-		struct ucm_conn **blocks = realloc(index->blocks, room * sizeof(struct ucm_conn *));
+		struct ucm_cm_conn **blocks =
+		        realloc(index->blocks, room * sizeof(struct ucm_cm_conn *));
 
 		if (!blocks)
 			return false;
 		index->blocks = blocks;
 		index->block_room = room;
 	}
-	index->blocks[block] = malloc(BLOCK_SLOTS * sizeof(struct ucm_conn));
+	index->blocks[block] = malloc(BLOCK_SLOTS * sizeof(struct ucm_cm_conn));
 	return index->blocks[block];
 }
 
-struct ucm_conn *ucm_index_get(struct ucm_index *index)
+struct ucm_cm_conn *ucm_index_get(struct ucm_index *index)
 {
-	struct ucm_conn *conn = TAILQ_FIRST(&index->free);
+	struct ucm_cm_conn *conn = TAILQ_FIRST(&index->free);
 	uint32_t place, id;
 
 	if (conn) {
@@ -81,20 +82,20 @@ struct ucm_conn *ucm_index_get(struct ucm_index *index)
 		place += UCM_INDEX_SLOTS;
 		id = scramble(index, place);
 	} while (!id);
-	*conn = (struct ucm_conn){ .place = place, .id = id };
+	*conn = (struct ucm_cm_conn){ .place = place, .id = id };
 	return conn;
 }
 
-void ucm_index_put(struct ucm_index *index, struct ucm_conn *conn)
+void ucm_index_put(struct ucm_index *index, struct ucm_cm_conn *conn)
 {
 	conn->id = 0;
 	TAILQ_INSERT_TAIL(&index->free, conn, link);
 }
 
-struct ucm_conn *ucm_index_find(const struct ucm_index *index, uint32_t id)
+struct ucm_cm_conn *ucm_index_find(const struct ucm_index *index, uint32_t id)
 {
 	uint32_t slot = unscramble(index, id) % UCM_INDEX_SLOTS;
-	struct ucm_conn *conn;
+	struct ucm_cm_conn *conn;
 
 	if (!id || slot >= index->slots)
 		return NULL;

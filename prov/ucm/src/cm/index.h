@@ -14,10 +14,10 @@
 #define UCM_INDEX_ROUNDS 4
 
 struct ucm_index {
-	struct ucm_conn **blocks;
+	struct ucm_cm_conn **blocks;
 	uint32_t block_room;
 	uint32_t slots; /* that have ever been used */
-	struct ucm_conn_list free;
+	struct ucm_cm_conn_list free;
 	uint64_t keys[UCM_INDEX_ROUNDS];
 };
 
@@ -27,14 +27,14 @@ void ucm_index_destroy(struct ucm_index *index);
  * Returns a record that is zero but for its place and id, or NULL for lack of memory. The caller
  * holds fewer than UCM_INDEX_SLOTS.
  */
-struct ucm_conn *ucm_index_get(struct ucm_index *index);
-void ucm_index_put(struct ucm_index *index, struct ucm_conn *conn);
+struct ucm_cm_conn *ucm_index_get(struct ucm_index *index);
+void ucm_index_put(struct ucm_index *index, struct ucm_cm_conn *conn);
 /* Any value is safe to ask for. */
-struct ucm_conn *ucm_index_find(const struct ucm_index *index, uint32_t id);
+struct ucm_cm_conn *ucm_index_find(const struct ucm_index *index, uint32_t id);
 /* @slot is below @index->slots. The record may be free. */
-struct ucm_conn *ucm_index_at(const struct ucm_index *index, uint32_t slot);
+struct ucm_cm_conn *ucm_index_at(const struct ucm_index *index, uint32_t slot);
 
-static inline uint32_t ucm_index_slot(const struct ucm_conn *conn)
+static inline uint32_t ucm_index_slot(const struct ucm_cm_conn *conn)
 {
 	return conn->place % UCM_INDEX_SLOTS;
 }

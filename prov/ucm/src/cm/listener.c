@@ -71,20 +71,20 @@ struct ucm_cm_listener *ucm_listener_match(const struct ucm_cm *cm, const struct
 
 bool ucm_listener_port_is_reserved(const struct ucm_cm *cm, uint32_t port)
 {
-	return port < UCM_PORTS &&
-	       ucm_port_is_taken(&cm->ports, UCM_PORT_SERVICE, (uint16_t)port) &&
+	return port < UCM_SERVICE_PORTS &&
+	       ucm_service_port_is_taken(&cm->ports, UCM_SERVICE_PORT_BOUND, (uint16_t)port) &&
 	       !next_on_port(cm, port, NULL);
 }
 
 int ucm_cm_port_reserve(struct ucm_cm *cm, uint16_t *port)
 {
-	uint16_t chosen = *port ? *port : ucm_port_pick(&cm->ports);
+	uint16_t chosen = *port ? *port : ucm_service_port_pick(&cm->ports);
 
 	if (!chosen)
 		return -EADDRNOTAVAIL;
-	if (ucm_port_is_taken(&cm->ports, UCM_PORT_SERVICE, chosen))
+	if (ucm_service_port_is_taken(&cm->ports, UCM_SERVICE_PORT_BOUND, chosen))
 		return -EADDRINUSE;
-	ucm_port_take(&cm->ports, UCM_PORT_SERVICE, chosen);
+	ucm_service_port_take(&cm->ports, UCM_SERVICE_PORT_BOUND, chosen);
 	*port = chosen;
 	return 0;
 }
@@ -92,7 +92,7 @@ int ucm_cm_port_reserve(struct ucm_cm *cm, uint16_t *port)
 void ucm_cm_port_release(struct ucm_cm *cm, uint16_t port)
 {
 	if (ucm_listener_port_is_reserved(cm, port))
-		ucm_port_give_back(&cm->ports, UCM_PORT_SERVICE, port);
+		ucm_service_port_give_back(&cm->ports, UCM_SERVICE_PORT_BOUND, port);
 }
 
 int ucm_cm_bind(struct ucm_cm *cm, const struct ucm_cm_binding *binding, void *owner,

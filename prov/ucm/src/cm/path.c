@@ -5,7 +5,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "cm/pace.h"
+#include "cm/retransmit.h"
 #include "cm/send.h"
 
 enum step {
@@ -30,17 +30,17 @@ struct ucm_path_state {
 	bool unsupported;
 };
 
-static struct ucm_path_state *path_state(struct ucm_conn *conn)
+static struct ucm_path_state *path_state(struct ucm_cm_conn *conn)
 {
 	if (!conn->path)
 		conn->path = calloc(1, sizeof(*conn->path));
 	return conn->path;
 }
 
-static void send_lap(struct ucm_cm *cm, struct ucm_conn *conn)
+static void send_lap(struct ucm_cm *cm, struct ucm_cm_conn *conn)
 {
 	struct ucm_path_state *state = conn->path;
-	uint64_t wait = ucm_pace_interval(cm, conn->peer, UCM_LANE_REQ, state->tries);
+	uint64_t wait = ucm_retransmit_interval(cm, conn->peer, UCM_WINDOW_REQ, state->tries);
 	struct ucm_msg lap;
 
 	ucm_msg_for_conn(cm, conn, UCM_OP_LAP, &lap);
@@ -51,7 +51,8 @@ static void send_lap(struct ucm_cm *cm, struct ucm_conn *conn)
 	ucm_timer_arm(&cm->conn_timers, &conn->timer, MIN(cm->now + wait, state->deadline));
 }
 
-static void send_apr(struct ucm_cm *cm, const struct ucm_conn *conn, uint32_t round, uint8_t rtns)
+static void send_apr(struct ucm_cm *cm, const struct ucm_cm_conn *conn, uint32_t round,
+                     uint8_t rtns)
 {
 	const struct ucm_path_state *state = conn->path;
 	struct ucm_msg apr;
@@ -63,14 +64,14 @@ static void send_apr(struct ucm_cm *cm, const struct ucm_conn *conn, uint32_t ro
 	ucm_send(cm, conn->peer, &apr);
 }
 
-static void conclude(struct ucm_cm *cm, struct ucm_conn *conn, int err)
+static void conclude(struct ucm_cm *cm, struct ucm_cm_conn *conn, int err)
 {
 	ucm_timer_cancel(&cm->conn_timers, &conn->timer);
 	conn->path->step = IDLE;
 	cm->actions.path_done(cm->host, conn->owner, err);
 }
 
-int ucm_path_propose(struct ucm_cm *cm, struct ucm_conn *conn, const struct ucm_cm_path *path)
+int ucm_path_propose(struct ucm_cm *cm, struct ucm_cm_conn *conn, const struct ucm_cm_path *path)
 {
 	struct ucm_path_state *state;
 
@@ -89,12 +90,12 @@ int ucm_path_propose(struct ucm_cm *cm, struct ucm_conn *conn, const struct ucm_
 	state->proposed = *path;
 	state->round++;
 	state->tries = 0;
-	state->deadline = cm->now + cm->schedules[UCM_LANE_REQ].patience;
+	state->deadline = cm->now + cm->schedules[UCM_WINDOW_REQ].total;
 	send_lap(cm, conn);
 	return 0;
 }
 
-int ucm_do_retry_lap(struct ucm_cm *cm, struct ucm_conn *conn, const struct ucm_event *event)
+int ucm_do_retry_lap(struct ucm_cm *cm, struct ucm_cm_conn *conn, const struct ucm_cm_input *input)
 {
 	struct ucm_path_state *state = conn->path;
 
@@ -108,7 +109,7 @@ int ucm_do_retry_lap(struct ucm_cm *cm, struct ucm_conn *conn, const struct ucm_
 	return 0;
 }
 
-static void load_theirs(struct ucm_cm *cm, struct ucm_conn *conn, const struct ucm_msg *lap)
+static void load_theirs(struct ucm_cm *cm, struct ucm_cm_conn *conn, const struct ucm_msg *lap)
 {
 	struct ucm_cm_path path = {
 		.lid = lap->path.local_lid,
@@ -123,10 +124,10 @@ static void load_theirs(struct ucm_cm *cm, struct ucm_conn *conn, const struct u
 	cm->actions.path_load(cm->host, conn->owner, &path);
 }
 
-int ucm_do_take_lap(struct ucm_cm *cm, struct ucm_conn *conn, const struct ucm_event *event)
+int ucm_do_take_lap(struct ucm_cm *cm, struct ucm_cm_conn *conn, const struct ucm_cm_input *input)
 {
 	struct ucm_path_state *state = path_state(conn);
-	const struct ucm_msg *lap = event->msg;
+	const struct ucm_msg *lap = input->msg;
 	int32_t lead;
 
 	if (!state) {
@@ -151,10 +152,10 @@ int ucm_do_take_lap(struct ucm_cm *cm, struct ucm_conn *conn, const struct ucm_e
 	return 0;
 }
 
-int ucm_do_take_apr(struct ucm_cm *cm, struct ucm_conn *conn, const struct ucm_event *event)
+int ucm_do_take_apr(struct ucm_cm *cm, struct ucm_cm_conn *conn, const struct ucm_cm_input *input)
 {
 	struct ucm_path_state *state = conn->path;
-	const struct ucm_msg *apr = event->msg;
+	const struct ucm_msg *apr = input->msg;
 
 	if (!state || state->step != PROPOSED || apr->token != state->round) {
 		UCM_CM_COUNT_OP(cm, duplicate, UCM_OP_APR);
@@ -179,7 +180,7 @@ int ucm_do_take_apr(struct ucm_cm *cm, struct ucm_conn *conn, const struct ucm_e
 	return 0;
 }
 
-int ucm_path_ready(struct ucm_cm *cm, struct ucm_conn *conn, int err)
+int ucm_path_ready(struct ucm_cm *cm, struct ucm_cm_conn *conn, int err)
 {
 	struct ucm_path_state *state = conn->path;
 

@@ -6,8 +6,8 @@
 #include "cm/engine.h"
 
 /* These two are ucm_cm_propose_path() and ucm_cm_path_ready() for an open record. */
-int ucm_path_propose(struct ucm_cm *cm, struct ucm_conn *conn, const struct ucm_cm_path *path);
-int ucm_path_ready(struct ucm_cm *cm, struct ucm_conn *conn, int err);
+int ucm_path_propose(struct ucm_cm *cm, struct ucm_cm_conn *conn, const struct ucm_cm_path *path);
+int ucm_path_ready(struct ucm_cm *cm, struct ucm_cm_conn *conn, int err);
 
 ucm_outcome ucm_do_take_lap;
 ucm_outcome ucm_do_take_apr;

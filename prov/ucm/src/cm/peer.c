@@ -62,7 +62,7 @@ static void free_peer(struct ucm_hash_node *node, void *arg)
 
 void ucm_peer_close(struct ucm_cm *cm, struct ucm_peer *peer)
 {
-	ucm_assert(!peer->records && !peer->open && !peer->watch.digest);
+	ucm_assert(!peer->records && !peer->open && !peer->keepalive.digest);
 	leave_idle(cm, peer);
 	ucm_hash_remove(&cm->peers, &peer->node);
 	free_peer(&peer->node, cm);
@@ -95,10 +95,10 @@ static struct ucm_peer *open_peer(struct ucm_cm *cm, const struct ucm_cm_route *
 		free(peer);
 		return NULL;
 	}
-	for (int i = 0; i < UCM_LANES; i++)
-		TAILQ_INIT(&peer->lanes[i].queue);
-	TAILQ_INIT(&peer->watch.watched);
-	TAILQ_INIT(&peer->watch.probed);
+	for (int i = 0; i < UCM_WINDOWS; i++)
+		TAILQ_INIT(&peer->windows[i].queue);
+	TAILQ_INIT(&peer->keepalive.unprobed);
+	TAILQ_INIT(&peer->keepalive.probed);
 	ucm_hash_add(&cm->peers, &peer->node, route_hash(cm, route));
 	return peer;
 }

@@ -4,11 +4,11 @@
 #include "cm/conn.h"
 #include "cm/handshake.h"
 #include "cm/listener.h"
-#include "cm/pace.h"
+#include "cm/retransmit.h"
 #include "cm/send.h"
 
 /* The later dialler's own REQ starts the handshake, so the earlier one need not ask often. */
-#define DIAL_WAIT (250 * UCM_MSEC)
+#define CONNECT_WAIT (250 * UCM_MSEC)
 
 /* Both sides reach the same verdict. The ports decide within one process. */
 static bool yields(const struct ucm_cm *cm, const struct ucm_msg *req)
@@ -20,20 +20,20 @@ static bool yields(const struct ucm_cm *cm, const struct ucm_msg *req)
 
 void ucm_peer_connect_request(struct ucm_cm *cm, struct ucm_peer *peer, const struct ucm_msg *req)
 {
-	struct ucm_conn *conn = ucm_conn_find_dialling(cm, peer, req);
+	struct ucm_cm_conn *conn = ucm_cm_conn_find_connecting(cm, peer, req);
 	bool own_echo = cm->incarnation == req->src.incarnation && req->src.port == req->dst.port;
 
 	if (!conn) {
 		if (!cm->exiting && ucm_listener_port_is_reserved(cm, req->dst.port))
-			ucm_send_busy(cm, peer, req, DIAL_WAIT, 0);
+			ucm_send_busy(cm, peer, req, CONNECT_WAIT, 0);
 		else
 			ucm_send_answer(cm, peer, req, UCM_OP_REJ_CM, UCM_REASON_NO_LISTENER);
 	} else if (!conn->hs->peer_connect || req->datagram || own_echo) {
 		ucm_send_answer(cm, peer, req, UCM_OP_REJ_CM, UCM_REASON_INCOMPATIBLE);
 	} else if (yields(cm, req)) {
 		ucm_handshake_yield(cm, conn, req);
-	} else if (!ucm_pace_repeat(cm, conn)) {
+	} else if (!ucm_retransmit_repeat(cm, conn)) {
 		/* Our REQ is what makes the peer yield, and it is still in the queue. */
-		ucm_send_busy(cm, peer, req, DIAL_WAIT, 0);
+		ucm_send_busy(cm, peer, req, CONNECT_WAIT, 0);
 	}
 }

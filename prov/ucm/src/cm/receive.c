@@ -4,12 +4,12 @@
 
 #include "cm/conn.h"
 #include "cm/handshake.h"
-#include "cm/liveness.h"
+#include "cm/keepalive.h"
+#include "cm/keepalive_state.h"
 #include "cm/peer.h"
 #include "cm/peer_connect.h"
 #include "cm/send.h"
 #include "cm/state.h"
-#include "cm/watch.h"
 
 #define LID_MULTICAST 0xc000
 
@@ -45,7 +45,7 @@ static bool check_source(const struct ucm_cm *cm, const struct ucm_end *src,
 	return !memcmp(src->gid, route->gid, sizeof(route->gid));
 }
 
-static bool fits_role(const struct ucm_conn *conn, const struct ucm_msg *msg)
+static bool fits_role(const struct ucm_cm_conn *conn, const struct ucm_msg *msg)
 {
 	switch (msg->op) {
 	case UCM_OP_REP:
@@ -62,7 +62,7 @@ static bool fits_role(const struct ucm_conn *conn, const struct ucm_msg *msg)
 }
 
 /* Whether @msg, which bears the record's id, comes from the record's other end. */
-static bool belongs(const struct ucm_conn *conn, const struct ucm_peer *peer,
+static bool belongs(const struct ucm_cm_conn *conn, const struct ucm_peer *peer,
                     const struct ucm_msg *msg)
 {
 	uint32_t port_mask = ucm_msg_extended(msg) ? UCM_WIRE_24_BITS : UINT16_MAX;
@@ -82,24 +82,24 @@ static bool belongs(const struct ucm_conn *conn, const struct ucm_peer *peer,
 	       conn->remote_qpn == msg->src.data_qpn;
 }
 
-static struct ucm_conn *find_conn(const struct ucm_cm *cm, const struct ucm_peer *peer,
-                                  const struct ucm_msg *msg)
+static struct ucm_cm_conn *find_conn(const struct ucm_cm *cm, const struct ucm_peer *peer,
+                                     const struct ucm_msg *msg)
 {
-	struct ucm_conn *conn;
+	struct ucm_cm_conn *conn;
 
 	if (msg->op == UCM_OP_REQ)
-		return ucm_conn_find_passive(cm, peer, msg);
+		return ucm_cm_conn_find_passive(cm, peer, msg);
 	if (msg->op == UCM_OP_REJ_CM && !msg->dst.id) {
 		/* A requester's cancel lacks our id. uDAPL's "no listener" lacks both. */
-		return msg->src.id ? ucm_conn_find_passive(cm, peer, msg)
-		                   : ucm_conn_find_dialling(cm, peer, msg);
+		return msg->src.id ? ucm_cm_conn_find_passive(cm, peer, msg)
+		                   : ucm_cm_conn_find_connecting(cm, peer, msg);
 	}
 	conn = ucm_index_find(&cm->index, msg->dst.id);
 	return conn && belongs(conn, peer, msg) ? conn : NULL;
 }
 
 /* These show that the sender believes in a connection. Answering no others rules out loops. */
-static bool wants_answer(enum ucm_op op)
+static bool wants_answer(enum ucm_cm_opcode op)
 {
 	return op == UCM_OP_REP || op == UCM_OP_RTU || op == UCM_OP_DREQ || op == UCM_OP_LAP;
 }
@@ -116,20 +116,20 @@ static void answer_unmatched(struct ucm_cm *cm, const struct ucm_peer *peer,
 
 static void handle(struct ucm_cm *cm, struct ucm_peer *peer, const struct ucm_msg *msg)
 {
-	static const enum ucm_event_kind events[UCM_OP_END] = {
+	static const enum ucm_cm_input_kind inputs[UCM_OP_END] = {
 		[UCM_OP_REQ] = UCM_ON_REQ,      [UCM_OP_REP] = UCM_ON_REP,
 		[UCM_OP_REJ_USER] = UCM_ON_REJ, [UCM_OP_REJ_CM] = UCM_ON_REJ,
 		[UCM_OP_RTU] = UCM_ON_RTU,      [UCM_OP_DREQ] = UCM_ON_DREQ,
 		[UCM_OP_DREP] = UCM_ON_DREP,    [UCM_OP_MRA] = UCM_ON_MRA,
 		[UCM_OP_LAP] = UCM_ON_LAP,      [UCM_OP_APR] = UCM_ON_APR,
 	};
-	struct ucm_conn *conn = find_conn(cm, peer, msg);
+	struct ucm_cm_conn *conn = find_conn(cm, peer, msg);
 
 	/* A wait can go on for ever, and must not put off the ping that compares the two sides. */
 	if (msg->op != UCM_OP_REQ && msg->op != UCM_OP_MRA)
-		ucm_watch_heard(cm, peer, msg->src.incarnation);
+		ucm_keepalive_heard(cm, peer, msg->src.incarnation);
 	if (conn) {
-		ucm_state_run(cm, conn, events[msg->op], &(struct ucm_event){ .msg = msg });
+		ucm_state_run(cm, conn, inputs[msg->op], &(struct ucm_cm_input){ .msg = msg });
 	} else if (msg->op != UCM_OP_REQ) {
 		UCM_CM_COUNT(cm, drop_unmatched);
 		if (wants_answer(msg->op))
@@ -155,9 +155,9 @@ static void dispatch(struct ucm_cm *cm, const struct ucm_cm_route *route, const 
 	} else if (!peer) {
 		UCM_CM_COUNT(cm, drop_unmatched);
 	} else if (msg->op == UCM_OP_PING) {
-		ucm_liveness_ping(cm, peer, msg);
+		ucm_keepalive_ping(cm, peer, msg);
 	} else if (msg->op == UCM_OP_PONG) {
-		ucm_liveness_pong(cm, peer, msg);
+		ucm_keepalive_pong(cm, peer, msg);
 	} else {
 		handle(cm, peer, msg);
 	}

@@ -49,31 +49,32 @@ struct ucm_handshake {
 	struct ucm_private_data theirs; /* for a side that dialled */
 };
 
-/* The message that a record is trying to get answered; pace.c owns it. */
-struct ucm_flight {
+/* The message that a record is trying to get answered; retransmit.c owns it. */
+struct ucm_cm_outstanding {
 	uint64_t since;      /* the deadline counts from here */
 	uint64_t first_sent; /* for a round-trip sample */
-	uint32_t first_seq;  /* places of its first and last copy among those of its lane */
+	uint32_t first_seq;  /* places of its first and last copy among those of its window */
 	uint32_t last_seq;
-	uint8_t lane;
+	uint8_t window;
 	uint8_t phase;
 	uint8_t tries;     /* timeouts since the peer last showed that it has the message */
 	bool had_turn : 1; /* the peer put it off until a given time */
 	uint8_t sent;      /* copies so far; stops at 255 */
 };
 
-struct ucm_conn {
+struct ucm_cm_conn {
 	struct ucm_timer timer;
 	struct ucm_hash_node node;
-	/* In one of: a lane's queue, a peer's watched or probed, the lingering, the free slots. */
-	TAILQ_ENTRY(ucm_conn) link;
+	/* In one of: a window's queue, a peer's watched or probed, the lingering, the free slots.
+	 */
+	TAILQ_ENTRY(ucm_cm_conn) link;
 	struct ucm_peer *peer;
 	void *owner;                 /* NULL once released */
 	struct ucm_handshake *hs;    /* a rejected record keeps it for the reject's data */
 	struct ucm_path_state *path; /* NULL until an alternate path is proposed */
 	uint64_t incarnation;        /* the peer's; 0 for uDAPL, or before it has answered */
 	union {
-		struct ucm_flight flight;
+		struct ucm_cm_outstanding outstanding;
 		uint64_t linger_until; /* REJECTED, CANCELLED and TIMEWAIT */
 	};
 	uint32_t place; /* slot and generation */
@@ -104,9 +105,9 @@ struct ucm_conn {
 	bool probe_stale : 1; /* a probe was left without a result, which may still come */
 };
 
-TAILQ_HEAD(ucm_conn_list, ucm_conn);
+TAILQ_HEAD(ucm_cm_conn_list, ucm_cm_conn);
 
-static inline bool ucm_conn_is_open(const struct ucm_conn *conn)
+static inline bool ucm_cm_conn_is_open(const struct ucm_cm_conn *conn)
 {
 	return conn->state < UCM_DREQ_SENT;
 }

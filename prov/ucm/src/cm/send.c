@@ -5,7 +5,7 @@
 
 #define WAIT_EXPONENT_MAX 21 /* 8.6 s */
 
-void ucm_msg_for_peer(const struct ucm_cm *cm, const struct ucm_peer *peer, enum ucm_op op,
+void ucm_msg_for_peer(const struct ucm_cm *cm, const struct ucm_peer *peer, enum ucm_cm_opcode op,
                       struct ucm_msg *msg)
 {
 	*msg = (struct ucm_msg){
@@ -20,8 +20,8 @@ void ucm_msg_for_peer(const struct ucm_cm *cm, const struct ucm_peer *peer, enum
 	memcpy(msg->dst.gid, peer->route.gid, sizeof(msg->dst.gid));
 }
 
-void ucm_msg_for_conn(const struct ucm_cm *cm, const struct ucm_conn *conn, enum ucm_op op,
-                      struct ucm_msg *msg)
+void ucm_msg_for_conn(const struct ucm_cm *cm, const struct ucm_cm_conn *conn,
+                      enum ucm_cm_opcode op, struct ucm_msg *msg)
 {
 	ucm_msg_for_peer(cm, conn->peer, op, msg);
 	msg->src.id = conn->id;
@@ -56,7 +56,7 @@ void ucm_msg_for_conn(const struct ucm_cm *cm, const struct ucm_conn *conn, enum
 }
 
 void ucm_msg_for_answer(const struct ucm_cm *cm, const struct ucm_peer *peer,
-                        const struct ucm_msg *question, enum ucm_op op, struct ucm_msg *msg)
+                        const struct ucm_msg *question, enum ucm_cm_opcode op, struct ucm_msg *msg)
 {
 	ucm_msg_for_peer(cm, peer, op, msg);
 	msg->dst = question->src;
@@ -82,7 +82,8 @@ void ucm_send(struct ucm_cm *cm, const struct ucm_peer *peer, const struct ucm_m
 	cm->actions.send(cm->host, peer->handle, datagram, len);
 }
 
-void ucm_send_conn(struct ucm_cm *cm, const struct ucm_conn *conn, enum ucm_op op, uint8_t rtns)
+void ucm_send_conn(struct ucm_cm *cm, const struct ucm_cm_conn *conn, enum ucm_cm_opcode op,
+                   uint8_t rtns)
 {
 	struct ucm_msg msg;
 
@@ -92,7 +93,7 @@ void ucm_send_conn(struct ucm_cm *cm, const struct ucm_conn *conn, enum ucm_op o
 }
 
 void ucm_send_answer(struct ucm_cm *cm, const struct ucm_peer *peer, const struct ucm_msg *question,
-                     enum ucm_op op, enum ucm_reason reason)
+                     enum ucm_cm_opcode op, enum ucm_reason reason)
 {
 	struct ucm_msg msg;
 
@@ -140,13 +141,13 @@ void ucm_send_disown(struct ucm_cm *cm, const struct ucm_peer *peer, const struc
 	ucm_send_answer(cm, peer, question, UCM_OP_DREQ, UCM_REASON_NONE);
 }
 
-void ucm_trace(struct ucm_cm *cm, const struct ucm_conn *conn)
+void ucm_trace(struct ucm_cm *cm, const struct ucm_cm_conn *conn)
 {
-	bool flown = conn->state <= UCM_DREQ_SENT && conn->flight.sent;
+	bool sent = conn->state <= UCM_DREQ_SENT && conn->outstanding.sent;
 	struct ucm_cm_status status = {
 		.slot = ucm_index_slot(conn),
 		.state = conn->state,
-		.retries = flown ? conn->flight.sent - 1 : 0,
+		.retries = sent ? conn->outstanding.sent - 1 : 0,
 		.active = conn->active,
 		.local_port = conn->port,
 		.remote_port = conn->remote_port,

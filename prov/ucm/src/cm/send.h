@@ -5,18 +5,19 @@
 
 #include "cm/engine.h"
 
-void ucm_msg_for_peer(const struct ucm_cm *cm, const struct ucm_peer *peer, enum ucm_op op,
+void ucm_msg_for_peer(const struct ucm_cm *cm, const struct ucm_peer *peer, enum ucm_cm_opcode op,
                       struct ucm_msg *msg);
-void ucm_msg_for_conn(const struct ucm_cm *cm, const struct ucm_conn *conn, enum ucm_op op,
-                      struct ucm_msg *msg);
+void ucm_msg_for_conn(const struct ucm_cm *cm, const struct ucm_cm_conn *conn,
+                      enum ucm_cm_opcode op, struct ucm_msg *msg);
 /* Needs no record: both ends are as @question names them. */
 void ucm_msg_for_answer(const struct ucm_cm *cm, const struct ucm_peer *peer,
-                        const struct ucm_msg *question, enum ucm_op op, struct ucm_msg *msg);
+                        const struct ucm_msg *question, enum ucm_cm_opcode op, struct ucm_msg *msg);
 void ucm_send(struct ucm_cm *cm, const struct ucm_peer *peer, const struct ucm_msg *msg);
 
-void ucm_send_conn(struct ucm_cm *cm, const struct ucm_conn *conn, enum ucm_op op, uint8_t rtns);
+void ucm_send_conn(struct ucm_cm *cm, const struct ucm_cm_conn *conn, enum ucm_cm_opcode op,
+                   uint8_t rtns);
 void ucm_send_answer(struct ucm_cm *cm, const struct ucm_peer *peer, const struct ucm_msg *question,
-                     enum ucm_op op, enum ucm_reason reason);
+                     enum ucm_cm_opcode op, enum ucm_reason reason);
 /* Sends an MRA that asks for about @wait microseconds, unless @question came from uDAPL. */
 void ucm_send_wait(struct ucm_cm *cm, const struct ucm_peer *peer, const struct ucm_msg *question,
                    uint64_t wait);
@@ -27,6 +28,6 @@ void ucm_send_busy(struct ucm_cm *cm, const struct ucm_peer *peer, const struct 
 void ucm_send_disown(struct ucm_cm *cm, const struct ucm_peer *peer,
                      const struct ucm_msg *question);
 /* Shows the record to the host. */
-void ucm_trace(struct ucm_cm *cm, const struct ucm_conn *conn);
+void ucm_trace(struct ucm_cm *cm, const struct ucm_cm_conn *conn);
 
 #endif

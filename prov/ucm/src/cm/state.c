@@ -5,28 +5,31 @@
 
 #include "cm/conn.h"
 #include "cm/handshake.h"
-#include "cm/liveness.h"
+#include "cm/keepalive.h"
 #include "cm/path.h"
 #include "cm/teardown.h"
 
-static int ucm_do_duplicate(struct ucm_cm *cm, struct ucm_conn *conn, const struct ucm_event *event)
+static int ucm_do_duplicate(struct ucm_cm *cm, struct ucm_cm_conn *conn,
+                            const struct ucm_cm_input *input)
 {
-	UCM_CM_COUNT_OP(cm, duplicate, event->msg->op);
+	UCM_CM_COUNT_OP(cm, duplicate, input->msg->op);
 	return 0;
 }
 
-static int ucm_do_nothing(struct ucm_cm *cm, struct ucm_conn *conn, const struct ucm_event *event)
+static int ucm_do_nothing(struct ucm_cm *cm, struct ucm_cm_conn *conn,
+                          const struct ucm_cm_input *input)
 {
 	return 0;
 }
 
 /* Only an established requester sends a DREQ or a LAP, so either stands for a lost RTU. */
-static int ucm_do_imply_rtu(struct ucm_cm *cm, struct ucm_conn *conn, const struct ucm_event *event)
+static int ucm_do_imply_rtu(struct ucm_cm *cm, struct ucm_cm_conn *conn,
+                            const struct ucm_cm_input *input)
 {
-	ucm_do_establish(cm, conn, event);
-	if (event->msg->op == UCM_OP_DREQ)
-		return ucm_do_confirm(cm, conn, event);
-	return ucm_do_take_lap(cm, conn, event);
+	ucm_do_establish(cm, conn, input);
+	if (input->msg->op == UCM_OP_DREQ)
+		return ucm_do_confirm(cm, conn, input);
+	return ucm_do_take_lap(cm, conn, input);
 }
 
 struct cell {
@@ -35,10 +38,10 @@ struct cell {
 };
 
 /* clang-format off */
-#define ON(event, outcome) [UCM_ON_##event] = { ucm_do_##outcome, #outcome }
+#define ON(input, outcome) [UCM_ON_##input] = { ucm_do_##outcome, #outcome }
 
 /* A message without a cell is counted and dropped; a call without one gives -EINVAL. */
-static const struct cell table[UCM_STATES][UCM_EVENTS] = {
+static const struct cell table[UCM_STATES][UCM_INPUTS] = {
 	[UCM_REQ_SENT] = {
 		ON(REP, take_rep), ON(REJ, rejected), ON(DREQ, confirm), ON(MRA, wait),
 		ON(CLOSE, cancel), ON(DATA, nothing), ON(TIMER, retry),
@@ -91,9 +94,9 @@ static const struct cell table[UCM_STATES][UCM_EVENTS] = {
 /* clang-format on */
 
 /* What holds for a record between any two events. */
-static void assert_consistent(const struct ucm_cm *cm, const struct ucm_conn *conn)
+static void assert_consistent(const struct ucm_cm *cm, const struct ucm_cm_conn *conn)
 {
-	const bool open = ucm_conn_is_open(conn);
+	const bool open = ucm_cm_conn_is_open(conn);
 
 	ucm_assert(conn->state != UCM_FREE && conn->state < UCM_STATES);
 	ucm_assert(conn->owner || !open);
@@ -108,20 +111,20 @@ static void assert_consistent(const struct ucm_cm *cm, const struct ucm_conn *co
 	ucm_assert(cm->records <= cm->config.max_records);
 }
 
-int ucm_state_run(struct ucm_cm *cm, struct ucm_conn *conn, enum ucm_event_kind kind,
-                  const struct ucm_event *event)
+int ucm_state_run(struct ucm_cm *cm, struct ucm_cm_conn *conn, enum ucm_cm_input_kind kind,
+                  const struct ucm_cm_input *input)
 {
 	const struct cell *cell = &table[conn->state][kind];
 
 	assert_consistent(cm, conn);
 	if (cell->run)
-		return cell->run(cm, conn, event);
-	if (event->msg)
+		return cell->run(cm, conn, input);
+	if (input->msg)
 		UCM_CM_COUNT(cm, drop_unexpected);
 	return -EINVAL;
 }
 
-const char *ucm_state_outcome(enum ucm_state state, enum ucm_event_kind kind)
+const char *ucm_state_outcome(enum ucm_state state, enum ucm_cm_input_kind kind)
 {
 	return table[state][kind].name;
 }

@@ -156,7 +156,7 @@ static void read_path(const uint8_t *body, struct ucm_cm_path *path)
 }
 
 /* Only a REQ and a REP bring values that reach a QP. */
-static bool offer_is_possible(const struct wire_header *header, const struct ucm_msg *msg)
+static bool param_is_possible(const struct wire_header *header, const struct ucm_msg *msg)
 {
 	return (msg->datagram || header->saddr.qp_type == QP_TYPE_RC) && msg->mtu <= MTU_4096 &&
 	       header->sport && msg->src.data_qpn && msg->src.data_qpn <= UCM_WIRE_24_BITS &&
@@ -190,7 +190,7 @@ enum ucm_wire_error ucm_wire_decode(const void *datagram, size_t len, struct ucm
 			return UCM_WIRE_BAD_FIELD;
 		read_extension(&header.ext, msg);
 	}
-	if ((op == UCM_OP_REQ || op == UCM_OP_REP) && !offer_is_possible(&header, msg))
+	if ((op == UCM_OP_REQ || op == UCM_OP_REP) && !param_is_possible(&header, msg))
 		return UCM_WIRE_BAD_FIELD;
 
 	if (op == UCM_OP_LAP) {

@@ -10,7 +10,7 @@
 #define UCM_WIRE_24_BITS 0xffffffU /* QP numbers, PSNs and ports */
 #define UCM_WIRE_TURN_MAX (40 * UCM_SECOND)
 
-enum ucm_op {
+enum ucm_cm_opcode {
 	UCM_OP_REQ = 1,
 	UCM_OP_REP,
 	UCM_OP_REJ_USER,

@@ -123,7 +123,7 @@ Test(defects, restarted_peer)
 	expect_log("DREP");
 	hear(UCM_OP_REQ);
 	rig.near.id = rig.link->id;
-	link_accept(rig.link, &near_offer);
+	link_accept(rig.link, &near_param);
 	link_qp_ready(rig.link, 0);
 	hear(UCM_OP_RTU);
 	expect_log("request qp REP established");
@@ -225,10 +225,10 @@ Test(defects, unchecked_lengths)
 {
 	struct ucm_cm_route from = host_route(FAR, NEAR);
 	uint8_t bytes[UCM_CM_DATAGRAM_MAX];
-	struct ucm_cm_offer offer = { .data_qpn = 1,
+	struct ucm_cm_offer param = { .data_qpn = 1,
 		                      .data = bytes,
 		                      .data_len = UCM_CM_DATA_MAX + 1 };
-	struct ucm_cm_dial to = far_dial();
+	struct ucm_cm_dial to = far_attr();
 	struct ucm_msg req = new_req();
 	struct link *link;
 
@@ -236,10 +236,10 @@ Test(defects, unchecked_lengths)
 	for (size_t len = 0; len < UCM_WIRE_HEADER; len++)
 		deliver_bytes(&from, bytes, len);
 	cr_expect_eq(counted(drop_length), UCM_WIRE_HEADER);
-	cr_expect_eq(host_connect(rig.host, &to, &offer, &link), -EINVAL);
+	cr_expect_eq(host_connect(rig.host, &to, &param, &link), -EINVAL);
 	link = get_request();
-	cr_expect_eq(link_accept(link, &offer), -EINVAL);
-	cr_expect_eq(link_reject(link, bytes, offer.data_len), -EINVAL);
+	cr_expect_eq(link_accept(link, &param), -EINVAL);
+	cr_expect_eq(link_reject(link, bytes, param.data_len), -EINVAL);
 	expect_log("request");
 }
 
@@ -264,7 +264,7 @@ Test(defects, reply_length)
 {
 	struct ucm_cm_route from = host_route(FAR, NEAR);
 	uint8_t bytes[UCM_CM_DATAGRAM_MAX];
-	struct link *link = dial();
+	struct link *link = begin_connect();
 	struct ucm_msg rep = far_msg(UCM_OP_REP);
 
 	ucm_wire_encode(&rep, bytes);
@@ -277,7 +277,7 @@ Test(defects, reply_length)
 
 Test(defects, read_depth)
 {
-	struct link *link = dial();
+	struct link *link = begin_connect();
 	struct ucm_msg rep = far_msg(UCM_OP_REP);
 
 	rep.depth = (struct ucm_cm_depth){ .responder = 2, .initiator = 3 };
@@ -311,16 +311,16 @@ Test(defects, wrong_reject_event)
 
 Test(defects, lid_only_handles)
 {
-	struct ucm_cm_dial to = far_dial();
+	struct ucm_cm_dial to = far_attr();
 
-	dial_with(&to);
+	begin_connect_with(&to);
 	to.route.lid++;
-	dial_with(&to);
+	begin_connect_with(&to);
 	cr_expect_eq(rig.host->peers, 1);
 	to.route.gid[5]++;
-	dial_with(&to);
+	begin_connect_with(&to);
 	to.route.local_gid[5]++;
-	dial_with(&to);
+	begin_connect_with(&to);
 	cr_expect_eq(rig.host->peers, 3);
 	host_exit(rig.host);
 	pass(100 * UCM_SECOND);
@@ -368,12 +368,12 @@ Test(defects, trusted_source)
 
 Test(defects, bursts)
 {
-	struct link *first = dial();
+	struct link *first = begin_connect();
 	struct ucm_msg rep = far_msg(UCM_OP_REP);
 	int wakeups = 0;
 
 	for (int i = 1; i < 200; i++)
-		dial();
+		begin_connect();
 	cr_expect_eq(counted(sent_req), 64);
 	cr_expect_eq(counted(window_waits), 200 - 64);
 	for (; rig.now < START_TIME + 45 * UCM_MSEC; wakeups++)
@@ -388,7 +388,7 @@ Test(defects, bursts)
 
 Test(defects, give_up_test)
 {
-	struct link *link = dial();
+	struct link *link = begin_connect();
 
 	cr_expect_eq(await("timed_out"), 30 * UCM_SECOND);
 	cr_expect_eq(link->unanswered, counted(resent_req));
@@ -403,7 +403,7 @@ Test(defects, give_up_test)
 Test(defects, leaked_lock)
 {
 	reach(UCM_REJECTED, false);
-	for (enum ucm_op op = UCM_OP_REQ; op < UCM_OP_END; op++)
+	for (enum ucm_cm_opcode op = UCM_OP_REQ; op < UCM_OP_END; op++)
 		hear(op);
 	rig_log();
 	hear(UCM_OP_REQ);
@@ -416,7 +416,7 @@ Test(defects, use_after_the_event)
 	struct link *link;
 
 	rig.datagram = true;
-	link = dial();
+	link = begin_connect();
 	hear(UCM_OP_REP);
 	expect_log("REQ RTU established done released");
 	cr_expect_eq(link->remote_qpn, rig.far.data_qpn);

@@ -8,7 +8,7 @@ TestSuite(failure, .init = rig_start, .fini = rig_stop);
 static void connect_and_close(void)
 {
 	struct ucm_cm_binding binding = { .remote_lid = 9 };
-	struct ucm_cm_dial to = far_dial();
+	struct ucm_cm_dial to = far_attr();
 	struct ucm_cm_listener *listener;
 	struct ucm_msg req = new_req();
 	struct link *active;
@@ -22,7 +22,7 @@ static void connect_and_close(void)
 	deliver(&req);
 	cr_assert(rig.link);
 	rig.near.id = rig.link->id;
-	link_accept(rig.link, &near_offer);
+	link_accept(rig.link, &near_param);
 	link_qp_ready(rig.link, 0);
 	hear(UCM_OP_RTU);
 	hear(UCM_OP_LAP);
@@ -31,7 +31,7 @@ static void connect_and_close(void)
 	expect_log("request qp REP established load disconnected DREP");
 
 	for (int i = 0; i < 70; i++, to.route.qpn++) {
-		err = host_connect(rig.host, &to, &near_offer, &active);
+		err = host_connect(rig.host, &to, &near_param, &active);
 		cr_assert(!err || err == -ENOMEM);
 		expect_log(err ? "" : "REQ");
 	}
@@ -89,12 +89,12 @@ Test(failure, a_proposal_without_memory_changes_nothing)
 
 Test(failure, a_host_without_memory_loses_only_the_datagram)
 {
-	struct ucm_cm_dial to = far_dial();
+	struct ucm_cm_dial to = far_attr();
 	struct ucm_msg req = new_req();
 	struct link *link;
 
 	rig.actions_fail = true;
-	cr_expect_eq(host_connect(rig.host, &to, &near_offer, &link), -ENOMEM);
+	cr_expect_eq(host_connect(rig.host, &to, &near_param, &link), -ENOMEM);
 	deliver(&req);
 	rig.actions_fail = false;
 	hear(UCM_OP_PING);
@@ -138,21 +138,21 @@ Test(failure, bad_connects_are_refused)
 		{ .data_qpn = 1 << 24 },
 		{ .data_qpn = 1, .data_len = 1 },
 	};
-	const struct ucm_cm_dial dials[] = {
+	const struct ucm_cm_dial attrs[] = {
 		{ .port = 0 },
 		{ .port = 1, .peer_connect = true },
 		{ .port = 1, .peer_connect = true, .local_port = 1, .datagram = true },
 	};
-	struct ucm_cm_dial to = far_dial();
+	struct ucm_cm_dial to = far_attr();
 	struct link *link;
 	uint16_t port;
 	uint32_t id;
 
 	for (size_t i = 0; i < ARRAY_SIZE(offers); i++)
 		cr_expect_eq(host_connect(rig.host, &to, &offers[i], &link), -EINVAL);
-	for (size_t i = 0; i < ARRAY_SIZE(dials); i++)
-		cr_expect_eq(host_connect(rig.host, &dials[i], &near_offer, &link), -EINVAL);
-	cr_expect_eq(ucm_cm_connect(rig.cm, &to, &near_offer, NULL, rig.now, &id, &port), -EINVAL);
+	for (size_t i = 0; i < ARRAY_SIZE(attrs); i++)
+		cr_expect_eq(host_connect(rig.host, &attrs[i], &near_param, &link), -EINVAL);
+	cr_expect_eq(ucm_cm_connect(rig.cm, &to, &near_param, NULL, rig.now, &id, &port), -EINVAL);
 	cr_expect_eq(rig.host->peers, 0);
 }
 
@@ -207,6 +207,6 @@ Test(failure, a_second_reply_from_udapl_leaves_the_first_alone)
 Test(failure, a_changed_port_reaches_later_handshakes)
 {
 	ucm_cm_set_port(rig.cm, 42, 3);
-	dial();
+	begin_connect();
 	cr_expect(rig.sent.src.lid == 42 && rig.sent.mtu == 3);
 }

@@ -12,12 +12,12 @@ TestSuite(datagram, .init = rig_start, .fini = rig_stop);
 
 static struct link *dial_peer(bool peer_connect)
 {
-	struct ucm_cm_dial to = far_dial();
+	struct ucm_cm_dial to = far_attr();
 
 	to.local_port = OUR_PORT;
 	to.peer_connect = peer_connect;
 	ucm_cm_port_reserve(rig.cm, &to.local_port);
-	return dial_with(&to);
+	return begin_connect_with(&to);
 }
 
 static void hear_peer_req(void)
@@ -85,10 +85,10 @@ Test(peer_connect, is_refused_for_a_datagram_req_and_for_its_own_echo)
 	expect_log("REQ REJ_CM");
 
 	rig.datagram = false;
-	dial_with(&(struct ucm_cm_dial){ .route = host_route(FAR, NEAR),
-	                                 .port = OUR_PORT,
-	                                 .local_port = OUR_PORT,
-	                                 .peer_connect = true });
+	begin_connect_with(&(struct ucm_cm_dial){ .route = host_route(FAR, NEAR),
+	                                          .port = OUR_PORT,
+	                                          .local_port = OUR_PORT,
+	                                          .peer_connect = true });
 	rig.far.incarnation = rig.cm->incarnation;
 	hear_peer_req();
 	expect_log("REQ REJ_CM");
@@ -98,7 +98,7 @@ static const struct ucm_cm_path path = {
 	.gid = { 1 }, .local_gid = { 2 }, .lid = 3, .local_lid = 4, .sl = 5
 };
 
-static void hear_round(enum ucm_op op, uint32_t round, enum ucm_reason reason)
+static void hear_round(enum ucm_cm_opcode op, uint32_t round, enum ucm_reason reason)
 {
 	struct ucm_msg msg = far_msg(op);
 
@@ -193,7 +193,7 @@ Test(datagram, the_acceptor_needs_no_qp_and_sends_no_dreq)
 
 	rig.datagram = true;
 	link = get_request();
-	link_accept(link, &near_offer);
+	link_accept(link, &near_param);
 	hear(UCM_OP_RTU);
 	expect_log("request REP established done released");
 	cr_expect(link->datagram && link->remote_qpn == rig.far.data_qpn);
@@ -203,7 +203,7 @@ Test(datagram, the_acceptor_needs_no_qp_and_sends_no_dreq)
 
 Test(datagram, a_reply_of_the_other_type_is_incompatible)
 {
-	dial();
+	begin_connect();
 	rig.datagram = true;
 	hear(UCM_OP_REP);
 	expect_log("REQ REJ_CM incompatible released");

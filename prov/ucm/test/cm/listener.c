@@ -118,7 +118,7 @@ Test(listener, a_full_backlog_delays_and_keeps_no_record)
 	deliver(&req);
 	expect_log("request MRA");
 	cr_expect(rig.cm->records == 1 && counted(drop_backlog) == 2);
-	link_accept(first, &near_offer);
+	link_accept(first, &near_param);
 	deliver(&req);
 	expect_log("qp request");
 }
@@ -163,7 +163,7 @@ Test(listener, a_requester_comes_back_at_its_turn_or_the_limit)
 {
 	static const uint32_t turns[] = { 20 * UCM_SECOND, UINT32_MAX };
 
-	dial();
+	begin_connect();
 	cr_expect_eq(rig.sent.flags, UCM_FLAG_TAKES_TURN);
 	for (size_t i = 0; i < ARRAY_SIZE(turns); i++) {
 		struct ucm_msg mra = far_msg(UCM_OP_MRA);
@@ -181,20 +181,20 @@ Test(listener, requests_outlive_it)
 	struct link *a = get_request(), *b = get_request();
 
 	ucm_cm_unbind(rig.cm, rig.listener);
-	cr_expect(!link_accept(a, &near_offer) && !link_close(b));
+	cr_expect(!link_accept(a, &near_param) && !link_close(b));
 	cr_expect_eq(rig.sent.reason, UCM_REASON_NO_LISTENER);
 }
 
 Test(listener, an_accept_only_lowers_the_read_depth)
 {
-	struct ucm_cm_offer offer = { .data_qpn = 1, .depth = { 200, 1 } };
+	struct ucm_cm_offer param = { .data_qpn = 1, .depth = { 200, 1 } };
 	struct ucm_msg req = new_req();
 
 	req.depth = (struct ucm_cm_depth){ .responder = 100, .initiator = 3 };
 	req.mtu = 2;
 	deliver(&req);
 	cr_expect(rig.link->offered.responder == 3 && rig.link->offered.initiator == 16);
-	link_accept(rig.link, &offer);
+	link_accept(rig.link, &param);
 	link_qp_ready(rig.link, 0);
 	cr_expect(rig.link->qp.depth.responder == 3 && rig.link->qp.depth.initiator == 1);
 	cr_expect(rig.sent.depth.responder == 3 && rig.sent.depth.initiator == 1 &&
@@ -203,13 +203,13 @@ Test(listener, an_accept_only_lowers_the_read_depth)
 
 Test(listener, udapl_gets_the_reads_that_it_will_issue_or_a_reject)
 {
-	struct ucm_cm_offer offer = { .data_qpn = 1, .depth = { 3, 3 } };
+	struct ucm_cm_offer param = { .data_qpn = 1, .depth = { 3, 3 } };
 	struct ucm_msg req;
 
 	rig.far.incarnation = UDAPL;
-	cr_expect_eq(link_accept(get_request(), &offer), -EINVAL);
-	offer.depth.responder = 4;
-	cr_expect_eq(link_accept(rig.link, &offer), 0);
+	cr_expect_eq(link_accept(get_request(), &param), -EINVAL);
+	param.depth.responder = 4;
+	cr_expect_eq(link_accept(rig.link, &param), 0);
 	req = new_req();
 	req.depth.responder = 17;
 	deliver(&req);
@@ -218,7 +218,7 @@ Test(listener, udapl_gets_the_reads_that_it_will_issue_or_a_reject)
 
 Test(listener, ports_go_beyond_16_bits_only_for_peers_that_may_take_them)
 {
-	struct ucm_cm_dial to = far_dial();
+	struct ucm_cm_dial to = far_attr();
 	struct link *link;
 	uint16_t port;
 	int err;
@@ -241,11 +241,11 @@ Test(listener, ports_go_beyond_16_bits_only_for_peers_that_may_take_them)
 		err = ucm_cm_port_reserve(rig.cm, &port);
 	} while (!err);
 	cr_expect_eq(err, -EADDRNOTAVAIL);
-	cr_expect_eq(host_connect(rig.host, &to, &near_offer, &link), -EADDRNOTAVAIL);
+	cr_expect_eq(host_connect(rig.host, &to, &near_param, &link), -EADDRNOTAVAIL);
 
 	/* A first contact cannot be refused, and uDAPL's answer may lack the high bits. */
 	rig.far.cm_qpn++;
-	dial();
+	begin_connect();
 	cr_expect_gt(rig.near.port, 65536);
 	rig.near.port &= 0xffff;
 	hear(UCM_OP_REP);

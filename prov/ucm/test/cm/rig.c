@@ -7,7 +7,7 @@
 
 struct rig rig;
 
-const struct ucm_cm_offer near_offer = { .data_qpn = NEAR_QPN, .depth = { 8, 8 } };
+const struct ucm_cm_offer near_param = { .data_qpn = NEAR_QPN, .depth = { 8, 8 } };
 
 static void note(const char *word)
 {
@@ -119,12 +119,12 @@ int logged(const char *word)
 
 const char *state_of(const struct link *link)
 {
-	const struct ucm_conn *conn = ucm_index_find(&rig.cm->index, link->id);
+	const struct ucm_cm_conn *conn = ucm_index_find(&rig.cm->index, link->id);
 
 	return ucm_cm_state_name(conn ? conn->state : UCM_FREE);
 }
 
-struct ucm_msg far_msg(enum ucm_op op)
+struct ucm_msg far_msg(enum ucm_cm_opcode op)
 {
 	struct ucm_msg msg = {
 		.src = rig.far,
@@ -156,7 +156,7 @@ void deliver(const struct ucm_msg *msg)
 	deliver_bytes(&from, bytes, ucm_wire_encode(msg, bytes));
 }
 
-void hear_because(enum ucm_op op, enum ucm_reason reason)
+void hear_because(enum ucm_cm_opcode op, enum ucm_reason reason)
 {
 	struct ucm_msg msg = far_msg(op);
 
@@ -164,7 +164,7 @@ void hear_because(enum ucm_op op, enum ucm_reason reason)
 	deliver(&msg);
 }
 
-void hear(enum ucm_op op)
+void hear(enum ucm_cm_opcode op)
 {
 	hear_because(op, UCM_REASON_NONE);
 }
@@ -201,7 +201,7 @@ uint64_t await(const char *word)
 	return rig.now - before;
 }
 
-struct ucm_cm_dial far_dial(void)
+struct ucm_cm_dial far_attr(void)
 {
 	struct ucm_cm_dial to = {
 		.route = host_route(FAR, NEAR),
@@ -213,9 +213,9 @@ struct ucm_cm_dial far_dial(void)
 	return to;
 }
 
-struct link *dial_with(const struct ucm_cm_dial *to)
+struct link *begin_connect_with(const struct ucm_cm_dial *to)
 {
-	check(!host_connect(rig.host, to, &near_offer, &rig.link), "a connect can be begun");
+	check(!host_connect(rig.host, to, &near_param, &rig.link), "a connect can be begun");
 	rig.near.id = rig.link->id;
 	rig.near.port = ucm_index_find(&rig.cm->index, rig.link->id)->port;
 	rig.near.data_qpn = NEAR_QPN;
@@ -225,11 +225,11 @@ struct link *dial_with(const struct ucm_cm_dial *to)
 	return rig.link;
 }
 
-struct link *dial(void)
+struct link *begin_connect(void)
 {
-	struct ucm_cm_dial to = far_dial();
+	struct ucm_cm_dial to = far_attr();
 
-	return dial_with(&to);
+	return begin_connect_with(&to);
 }
 
 struct ucm_msg new_req(void)
@@ -255,7 +255,7 @@ struct link *get_request(void)
 
 static struct link *reach_active(enum ucm_state state)
 {
-	struct link *link = dial();
+	struct link *link = begin_connect();
 
 	if (state == UCM_MRA_RCVD)
 		hear(UCM_OP_MRA);
@@ -277,7 +277,7 @@ static struct link *reach_passive(enum ucm_state state)
 		return link;
 	}
 	if (state >= UCM_ACCEPTED)
-		link_accept(link, &near_offer);
+		link_accept(link, &near_param);
 	if (state >= UCM_REP_SENT && !rig.datagram)
 		link_qp_ready(link, 0);
 	if (state >= UCM_ESTABLISHED)

@@ -59,11 +59,11 @@ int logged(const char *word);
 /* The state of the record with @link's id. */
 const char *state_of(const struct link *link);
 
-struct ucm_msg far_msg(enum ucm_op op);
+struct ucm_msg far_msg(enum ucm_cm_opcode op);
 void deliver(const struct ucm_msg *msg);
 void deliver_bytes(const struct ucm_cm_route *from, const void *bytes, size_t len);
-void hear(enum ucm_op op);
-void hear_because(enum ucm_op op, enum ucm_reason reason);
+void hear(enum ucm_cm_opcode op);
+void hear_because(enum ucm_cm_opcode op, enum ucm_reason reason);
 /* Runs timers, each at its time. */
 void pass(uint64_t time);
 /* Moves to the next timer and runs it. Returns how long that took. */
@@ -71,11 +71,11 @@ uint64_t tick(void);
 /* Runs timers until @word is in the log, for at most ten minutes. Returns how long that took. */
 uint64_t await(const char *word);
 
-extern const struct ucm_cm_offer near_offer;
-struct ucm_cm_dial far_dial(void);
+extern const struct ucm_cm_offer near_param;
+struct ucm_cm_dial far_attr(void);
 /* Each of these begins a new connection. */
-struct link *dial_with(const struct ucm_cm_dial *dial);
-struct link *dial(void);
+struct link *begin_connect_with(const struct ucm_cm_dial *attr);
+struct link *begin_connect(void);
 struct ucm_msg new_req(void);
 struct link *get_request(void);
 /* Takes it to @state, on the side that @active names where both have it, and empties the log. */

@@ -11,7 +11,7 @@ Test(structures, ids_differ_for_a_whole_cycle_of_generations)
 
 	ucm_index_init(&index, &random);
 	for (size_t i = 0; i < ARRAY_SIZE(ids); i++) {
-		struct ucm_conn *conn = ucm_index_get(&index);
+		struct ucm_cm_conn *conn = ucm_index_get(&index);
 
 		ids[i] = conn->id;
 		clashes += ucm_index_slot(conn) || ucm_index_find(&index, ids[i]) != conn;
@@ -28,11 +28,11 @@ Test(structures, ids_and_first_ports_depend_on_the_secret, .init = rig_start, .f
 {
 	struct ucm_end first;
 
-	dial();
+	begin_connect();
 	first = rig.sent.src;
 	rig.config.seed[1]++;
 	rig_restart();
-	dial();
+	begin_connect();
 	cr_expect(first.id != rig.sent.src.id && first.port != rig.sent.src.port &&
 	          first.incarnation != rig.sent.src.incarnation);
 }

@@ -6,20 +6,20 @@
 #include "rig.h"
 
 #define EVENT_NAME(name) #name,
-static const char *const event_names[UCM_EVENTS] = { UCM_EVENT_LIST(EVENT_NAME) };
+static const char *const event_names[UCM_INPUTS] = { UCM_INPUT_LIST(EVENT_NAME) };
 
 TestSuite(table, .init = rig_start, .fini = rig_stop);
 
-static int provoke(struct link *link, enum ucm_event_kind event)
+static int provoke(struct link *link, enum ucm_cm_input_kind event)
 {
-	static const enum ucm_op ops[] = { UCM_OP_REQ, UCM_OP_REP,  UCM_OP_REJ_CM,
-		                           UCM_OP_RTU, UCM_OP_DREQ, UCM_OP_DREP,
-		                           UCM_OP_MRA, UCM_OP_LAP,  UCM_OP_APR };
+	static const enum ucm_cm_opcode ops[] = { UCM_OP_REQ, UCM_OP_REP,  UCM_OP_REJ_CM,
+		                                  UCM_OP_RTU, UCM_OP_DREQ, UCM_OP_DREP,
+		                                  UCM_OP_MRA, UCM_OP_LAP,  UCM_OP_APR };
 	struct ucm_msg msg;
 
 	switch (event) {
 	case UCM_ON_ACCEPT:
-		return link_accept(link, &near_offer);
+		return link_accept(link, &near_param);
 	case UCM_ON_REJECT:
 		return link_reject(link, NULL, 0);
 	case UCM_ON_CLOSE:
@@ -45,9 +45,9 @@ static int provoke(struct link *link, enum ucm_event_kind event)
 }
 
 /* A cell reads: the log, then any error, then "> STATE" if the state changed. */
-static void expect_row(enum ucm_state state, const char *const row[UCM_EVENTS])
+static void expect_row(enum ucm_state state, const char *const row[UCM_INPUTS])
 {
-	for (enum ucm_event_kind event = 0; event < UCM_EVENTS; event++) {
+	for (enum ucm_cm_input_kind event = 0; event < UCM_INPUTS; event++) {
 		const char *next, *error;
 		struct link *link;
 		char cell[128];
@@ -190,7 +190,7 @@ static void append(char *text, size_t size, const char *word)
 	snprintf(text + len, size - len, " %s |", word ? word : "-");
 }
 
-static void expect_documented(enum ucm_event_kind first, enum ucm_event_kind last)
+static void expect_documented(enum ucm_cm_input_kind first, enum ucm_cm_input_kind last)
 {
 	const char *manual = read_source("docs/protocol.md");
 
@@ -199,7 +199,7 @@ static void expect_documented(enum ucm_event_kind first, enum ucm_event_kind las
 		char row[256] = "\n|";
 
 		append(row, sizeof(row), state ? ucm_cm_state_name(state) : "State");
-		for (enum ucm_event_kind event = first; event <= last; event++)
+		for (enum ucm_cm_input_kind event = first; event <= last; event++)
 			append(row, sizeof(row),
 			       state ? ucm_state_outcome(state, event) : event_names[event]);
 		cr_expect(strstr(manual, row), "the manual lacks the row%s", row);
@@ -216,8 +216,8 @@ Test(table, every_outcome_is_explained_in_the_manual)
 {
 	const char *manual = read_source("docs/protocol.md");
 
-	for (int cell = 0; cell < UCM_STATES * UCM_EVENTS; cell++) {
-		const char *name = ucm_state_outcome(cell / UCM_EVENTS, cell % UCM_EVENTS);
+	for (int cell = 0; cell < UCM_STATES * UCM_INPUTS; cell++) {
+		const char *name = ucm_state_outcome(cell / UCM_INPUTS, cell % UCM_INPUTS);
 		char row[64];
 
 		snprintf(row, sizeof(row), "\n| `%s` |", name ? name : "-");
@@ -244,7 +244,7 @@ static void add_edge(const char *from, const char *to)
 }
 
 /* The timer's cell is run until the record leaves its state. */
-static void explore(enum ucm_state state, enum ucm_event_kind event, bool udapl, bool datagram)
+static void explore(enum ucm_state state, enum ucm_cm_input_kind event, bool udapl, bool datagram)
 {
 	const char *from = ucm_cm_state_name(state);
 	struct link *link;
@@ -270,14 +270,14 @@ Test(table, diagram_in_the_manual_has_its_transitions_and_no_others)
 	add_edge("FREE", "REQ_RCVD");
 	add_edge("REQ_SENT", "ACCEPTED");
 	add_edge("MRA_RCVD", "ACCEPTED");
-	for (int cell = UCM_EVENTS; cell < UCM_STATES * UCM_EVENTS; cell++) {
-		enum ucm_state state = cell / UCM_EVENTS;
+	for (int cell = UCM_INPUTS; cell < UCM_STATES * UCM_INPUTS; cell++) {
+		enum ucm_state state = cell / UCM_INPUTS;
 
-		explore(state, cell % UCM_EVENTS, false, false);
+		explore(state, cell % UCM_INPUTS, false, false);
 		if (state != UCM_MRA_RCVD)
-			explore(state, cell % UCM_EVENTS, true, false);
+			explore(state, cell % UCM_INPUTS, true, false);
 		if (state == UCM_REQ_SENT || state == UCM_REQ_RCVD || state == UCM_REP_SENT)
-			explore(state, cell % UCM_EVENTS, false, true);
+			explore(state, cell % UCM_INPUTS, false, true);
 	}
 
 	manual = read_source("docs/protocol.md");

@@ -8,7 +8,7 @@
 
 struct vector {
 	const char *name;
-	enum ucm_op op;
+	enum ucm_cm_opcode op;
 	uint32_t sport, dport, s_id, d_id, src_qp, dst_qp;
 	uint8_t rd_in, data_len, first_byte;
 };

@@ -38,7 +38,7 @@ static void adopt(struct end *end, struct link *link)
 	end->world->end_count++;
 }
 
-static struct ucm_cm_offer make_offer(const struct end *end, uint8_t data[UCM_CM_DATA_MAX])
+static struct ucm_cm_offer make_param(const struct end *end, uint8_t data[UCM_CM_DATA_MAX])
 {
 	verify_fill(end, data);
 	return (struct ucm_cm_offer){ end_qpn(end), end->depth, data, end->data_len };
@@ -47,14 +47,14 @@ static struct ucm_cm_offer make_offer(const struct end *end, uint8_t data[UCM_CM
 static void decide(struct end *end)
 {
 	uint8_t data[UCM_CM_DATA_MAX];
-	struct ucm_cm_offer offer = make_offer(end, data);
+	struct ucm_cm_offer param = make_param(end, data);
 
 	if (chance(&end->world->sim, 15)) {
 		end->rejected = true;
 		check(!link_reject(end->link, data, end->data_len), "a request can be rejected");
-	} else if (link_accept(end->link, &offer)) {
-		offer.depth.responder = end->depth.responder = end->link->offered.responder;
-		check(!link_accept(end->link, &offer),
+	} else if (link_accept(end->link, &param)) {
+		param.depth.responder = end->depth.responder = end->link->offered.responder;
+		check(!link_accept(end->link, &param),
 		      "a request can be accepted as it is offered");
 	}
 }
@@ -248,10 +248,10 @@ void app_listen(struct node *node, uint32_t slot)
 	ucm_cm_listen(listener->cm, listener->backlog);
 }
 
-static struct end *dial(const struct node *node, const struct ucm_cm_dial *to)
+static struct end *begin_connect(const struct node *node, const struct ucm_cm_dial *to)
 {
 	uint8_t data[UCM_CM_DATA_MAX];
-	struct ucm_cm_offer offer;
+	struct ucm_cm_offer param;
 	struct link *link;
 	struct end *end;
 	int err;
@@ -259,9 +259,9 @@ static struct end *dial(const struct node *node, const struct ucm_cm_dial *to)
 	if (node->world->end_count >= CONNECTS_MAX)
 		return NULL;
 	end = next_end(node->world);
-	end->dial = *to;
-	offer = make_offer(end, data);
-	err = host_connect(node->host, to, &offer, &link);
+	end->attr = *to;
+	param = make_param(end, data);
+	err = host_connect(node->host, to, &param, &link);
 	check(!err || node->exited || node->world->weather != CALM, "a connect can be begun");
 	if (err)
 		return NULL;
@@ -284,7 +284,7 @@ static void connect_some(struct node *node)
 		to.alias.port = (uint16_t)choose(&world->sim, 256);
 	}
 	for (uint32_t i = chance(&world->sim, 15) ? choose(&world->sim, 10) : 1; i; i--)
-		dial(node, &to);
+		begin_connect(node, &to);
 }
 
 static bool can_run(const struct node *node)
@@ -293,7 +293,7 @@ static bool can_run(const struct node *node)
 }
 
 /* The first half of a peer connect. The other side may dial at once, later or never. */
-static struct end *dial_first(struct node *node)
+static struct end *peer_connect_first(struct node *node)
 {
 	struct world *world = node->world;
 	struct node *other = &world->nodes[choose(&world->sim, world->node_count)];
@@ -306,22 +306,22 @@ static struct end *dial_first(struct node *node)
 	    ucm_cm_port_reserve(node->host->cm, &to.local_port) ||
 	    ucm_cm_port_reserve(other->host->cm, &to.port))
 		return NULL;
-	return dial(node, &to);
+	return begin_connect(node, &to);
 }
 
-static void dial_back(struct end *first)
+static void peer_connect_back(struct end *first)
 {
-	struct node *node = &first->world->nodes[host_number(&first->dial.route)];
+	struct node *node = &first->world->nodes[host_number(&first->attr.route)];
 	struct ucm_cm_dial to = {
 		.route = host_route(first->link->host->number, node->net.number),
-		.port = first->dial.local_port,
-		.local_port = first->dial.port,
+		.port = first->attr.local_port,
+		.local_port = first->attr.port,
 		.peer_connect = true,
 	};
 
 	if (!can_run(node) || node->udapl)
 		return;
-	first->twin = dial(node, &to);
+	first->twin = begin_connect(node, &to);
 	if (first->twin)
 		first->twin->twin = first;
 	node_rearm(node);
@@ -346,8 +346,8 @@ static void act_on(struct end *end)
 	struct link *link = end->link;
 	uint32_t what = choose(&world->sim, 10);
 
-	if (end->dial.peer_connect && !end->twin && what) {
-		dial_back(end);
+	if (end->attr.peer_connect && !end->twin && what) {
+		peer_connect_back(end);
 	} else if (what < 4) {
 		link_close(link);
 	} else if (what < 7) {
@@ -376,9 +376,9 @@ void app_act(struct node *node)
 	if (what < 7 || !world->end_count) {
 		connect_some(node);
 	} else if (what < 9) {
-		end = dial_first(node);
+		end = peer_connect_first(node);
 		if (end && chance(&world->sim, 50))
-			dial_back(end);
+			peer_connect_back(end);
 	} else if (what < 10) {
 		app_listen(node, choose(&world->sim, WORLD_LISTENERS));
 	} else {

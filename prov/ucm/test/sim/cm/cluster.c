@@ -31,8 +31,8 @@ struct machine {
 	struct link *jobs, *last_job; /* chained through their user pointers */
 	uint32_t received_count;
 	uint32_t batch;
-	uint32_t dialled;
-	uint32_t to_dial;
+	uint32_t begun;
+	uint32_t to_begin;
 	bool waiting; /* for its one connect */
 };
 
@@ -139,9 +139,9 @@ static void on_event(struct link *link, enum host_event event)
 	struct machine *machine = link->host->user;
 	struct cluster *cluster = machine->cluster;
 
-	if (event == HOST_REQUEST || (event == HOST_QP_CONNECT && link->dialled))
+	if (event == HOST_REQUEST || (event == HOST_QP_CONNECT && link->requester))
 		add_job(machine, link);
-	if (event == HOST_ESTABLISHED && !link->dialled) {
+	if (event == HOST_ESTABLISHED && !link->requester) {
 		cluster->took[cluster->result.connected++] =
 		        cluster->clock.now - cluster->begun[link->remote_qpn];
 		cluster->outcomes++;
@@ -150,9 +150,9 @@ static void on_event(struct link *link, enum host_event event)
 		post_probe(cluster, link);
 	if (event == HOST_CLOSED && link->established_at)
 		cluster->result.lost++;
-	else if (event == HOST_CLOSED && link->dialled)
+	else if (event == HOST_CLOSED && link->requester)
 		cluster->outcomes++;
-	if (link->dialled && (event == HOST_ESTABLISHED || event == HOST_CLOSED))
+	if (link->requester && (event == HOST_ESTABLISHED || event == HOST_CLOSED))
 		machine->waiting = false;
 	wake(cluster, &machine->app, 0);
 }
@@ -196,20 +196,20 @@ static void run_agent(struct task *task)
 	end_step(machine);
 }
 
-static void dial(struct machine *machine)
+static void begin_connect(struct machine *machine)
 {
 	struct cluster *cluster = machine->cluster;
 	const struct cluster_plan *plan = cluster->plan;
 	uint32_t self = machine->host->number;
-	uint32_t target = plan->all_to_all ? (self + 1 + machine->dialled) % plan->hosts : 0;
+	uint32_t target = plan->all_to_all ? (self + 1 + machine->begun) % plan->hosts : 0;
 	struct ucm_cm_dial to = { .route = host_route(target, self), .port = PORT };
-	struct ucm_cm_offer offer = { .data_qpn = ++cluster->connects };
+	struct ucm_cm_offer param = { .data_qpn = ++cluster->connects };
 	struct link *link;
 
 	machine->app.busy_until += plan->qp_cost * 2 / 3;
-	cluster->begun[offer.data_qpn] = cluster->clock.now;
-	check(!host_connect(machine->host, &to, &offer, &link), "a connect can be begun");
-	machine->dialled++;
+	cluster->begun[param.data_qpn] = cluster->clock.now;
+	check(!host_connect(machine->host, &to, &param, &link), "a connect can be begun");
+	machine->begun++;
 	machine->waiting = plan->one_at_a_time;
 }
 
@@ -220,7 +220,7 @@ static void do_job(struct machine *machine)
 	struct link *link = machine->jobs;
 
 	machine->jobs = link->user;
-	if (link->dialled) {
+	if (link->requester) {
 		machine->app.busy_until += plan->qp_cost / 3;
 	} else {
 		machine->app.busy_until +=
@@ -237,14 +237,14 @@ static void run_app(struct task *task)
 	struct cluster *cluster = machine->cluster;
 	bool holds =
 	        !machine->host->number && HOST_COUNT(machine->host, requests) < cluster->plan->hold;
-	bool dials = machine->dialled < machine->to_dial && !machine->waiting;
+	bool connects = machine->begun < machine->to_begin && !machine->waiting;
 	bool works = machine->jobs && !holds;
 
-	if (!dials && !works)
+	if (!connects && !works)
 		return;
 	begin_step(cluster, &machine->app);
-	if (dials)
-		dial(machine);
+	if (connects)
+		begin_connect(machine);
 	if (works)
 		do_job(machine);
 	wake(cluster, &machine->app, 0);
@@ -276,7 +276,7 @@ static void start_machine(struct cluster *cluster, uint32_t number)
 		.app.task.run = run_app,
 		.cluster = cluster,
 		.host = host_start(&config, &hooks, &cluster->clock.now),
-		.to_dial = connects_of(cluster->plan, number),
+		.to_begin = connects_of(cluster->plan, number),
 	};
 	check(machine->host, "an engine can be made");
 	machine->host->user = machine;
@@ -285,7 +285,7 @@ static void start_machine(struct cluster *cluster, uint32_t number)
 	                   &listener),
 	      "a port can be bound");
 	ucm_cm_listen(listener, cluster->plan->backlog ? cluster->plan->backlog : BACKLOG);
-	cluster->result.wanted += machine->to_dial;
+	cluster->result.wanted += machine->to_begin;
 	wake(cluster, &machine->app, 0);
 }
 

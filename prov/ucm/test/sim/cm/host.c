@@ -212,10 +212,10 @@ static void on_established(void *arg, void *owner, uint32_t remote_qpn, const ui
 
 	check(!link->established_at, "a connection is established once");
 	check(link->datagram ? link->decided : link->qp_ready, "its QP is ready by then");
-	check(link->dialled || !len, "a side that accepted gets no data when established");
+	check(link->requester || !len, "a side that accepted gets no data when established");
 	link->established_at = now(link);
 	link->remote_qpn = remote_qpn;
-	if (link->dialled)
+	if (link->requester)
 		keep_data(link, data, len);
 	tell(link, HOST_ESTABLISHED);
 }
@@ -259,7 +259,7 @@ static void on_unanswered(void *arg, void *owner)
 {
 	struct link *link = open_link(owner);
 
-	check(link->dialled && !link->qp_asked, "only a REQ goes unanswered");
+	check(link->requester && !link->qp_asked, "only a REQ goes unanswered");
 	link->unanswered++;
 }
 
@@ -393,15 +393,15 @@ void host_receive(struct host *host, const struct packet *packet)
 	host_stop_qps(host);
 }
 
-int host_connect(struct host *host, const struct ucm_cm_dial *dial,
-                 const struct ucm_cm_offer *offer, struct link **link)
+int host_connect(struct host *host, const struct ucm_cm_dial *attr,
+                 const struct ucm_cm_offer *param, struct link **link)
 {
-	struct link *made = new_link(host, &dial->route, dial->datagram);
+	struct link *made = new_link(host, &attr->route, attr->datagram);
 	int err;
 
-	made->dialled = true;
+	made->requester = true;
 	made->decided = true;
-	err = ucm_cm_connect(host->cm, dial, offer, made, *host->clock, &made->id, &made->port);
+	err = ucm_cm_connect(host->cm, attr, param, made, *host->clock, &made->id, &made->port);
 	if (err) {
 		check(!made->released_at, "a connect that fails leaves its owner alone");
 		test_free(made);
@@ -427,12 +427,12 @@ static int settle(struct link *link, const struct link *before, int err)
 	return err;
 }
 
-int link_accept(struct link *link, const struct ucm_cm_offer *offer)
+int link_accept(struct link *link, const struct ucm_cm_offer *param)
 {
 	struct link before = *link;
 
 	link->decided = true;
-	return settle(link, &before, ucm_cm_accept(link->host->cm, link->id, offer, now(link)));
+	return settle(link, &before, ucm_cm_accept(link->host->cm, link->id, param, now(link)));
 }
 
 int link_reject(struct link *link, const void *data, size_t len)

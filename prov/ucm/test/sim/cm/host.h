@@ -48,7 +48,7 @@ struct link {
 	int path_result;
 	enum ucm_cm_cause cause;
 	uint16_t port;
-	bool dialled;
+	bool requester;
 	bool datagram;
 	bool decided;
 	bool qp_asked;
@@ -104,9 +104,9 @@ void host_stop_qps(struct host *host);
 void host_receive(struct host *host, const struct packet *packet);
 
 /* These wrap the engine's calls, and return what they return. */
-int host_connect(struct host *host, const struct ucm_cm_dial *dial,
-                 const struct ucm_cm_offer *offer, struct link **link);
-int link_accept(struct link *link, const struct ucm_cm_offer *offer);
+int host_connect(struct host *host, const struct ucm_cm_dial *attr,
+                 const struct ucm_cm_offer *param, struct link **link);
+int link_accept(struct link *link, const struct ucm_cm_offer *param);
 int link_reject(struct link *link, const void *data, size_t len);
 int link_close(struct link *link);
 int link_qp_ready(struct link *link, int err);

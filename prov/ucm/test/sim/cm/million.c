@@ -86,17 +86,17 @@ static void carry(const struct side *from, const struct side *to)
 
 static void shake_hands(long count)
 {
-	static const struct ucm_cm_offer offer = { .data_qpn = 1,
+	static const struct ucm_cm_offer param = { .data_qpn = 1,
 		                                   .data = "greeting",
 		                                   .data_len = 8 };
-	struct ucm_cm_dial dial = { .route = client.route, .port = PORT };
+	struct ucm_cm_dial attr = { .route = client.route, .port = PORT };
 	long wanted = server.established + count;
 	uint16_t port;
 
 	for (long i = 0; i < count; i++, now += HANDSHAKE_TIME) {
-		ucm_cm_connect(client.cm, &dial, &offer, &client, now, &client.id, &port);
+		ucm_cm_connect(client.cm, &attr, &param, &client, now, &client.id, &port);
 		carry(&client, &server);
-		ucm_cm_accept(server.cm, server.id, &offer, now);
+		ucm_cm_accept(server.cm, server.id, &param, now);
 		ucm_cm_qp_ready(server.cm, server.id, 0, now);
 		carry(&server, &client);
 		ucm_cm_qp_ready(client.cm, client.id, 0, now);

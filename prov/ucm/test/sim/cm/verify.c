@@ -43,15 +43,15 @@ static void verify_request(const struct end *end)
 	struct end *caller = verify_partner(end);
 	const struct link *link = end->link;
 
-	check(caller && caller->link->dialled && remote_node(caller) == end_node(end) &&
+	check(caller && caller->link->requester && remote_node(caller) == end_node(end) &&
 	              remote_node(end) == end_node(caller),
 	      "a request comes from a connect to this address");
 	check(has_data_of(link, caller) && link->datagram == caller->link->datagram &&
 	              link->port == caller->link->port,
 	      "a request shows what its connect was given");
-	check(!both_extended(end) || (link->alias.kind == caller->dial.alias.kind &&
-	                              link->alias.port == caller->dial.alias.port &&
-	                              link->alias.addr[15] == caller->dial.alias.addr[15]),
+	check(!both_extended(end) || (link->alias.kind == caller->attr.alias.kind &&
+	                              link->alias.port == caller->attr.alias.port &&
+	                              link->alias.addr[15] == caller->attr.alias.addr[15]),
 	      "a request shows its connect's alias");
 	check(!caller->requests++ || end->world->weather != CALM, "a connect raises one request");
 }
@@ -88,7 +88,7 @@ static void verify_qps(const struct end *end, const struct end *partner)
 /* The only way to turn down uDAPL's REP is to finish the connection and then disconnect it. */
 static bool was_disowned(const struct end *end, const struct link *other)
 {
-	return !both_extended(end) && !end->link->dialled && other->ended_at &&
+	return !both_extended(end) && !end->link->requester && other->ended_at &&
 	       (!other->established_at || other->remote_qpn != end_qpn(end));
 }
 
@@ -100,7 +100,7 @@ static void verify_established(const struct end *end)
 		return;
 	check(partner && partner->link->decided && partner->link->remote_qpn == end_qpn(end),
 	      "an established connection has another end, which names it");
-	check(!end->link->dialled || has_data_of(end->link, partner),
+	check(!end->link->requester || has_data_of(end->link, partner),
 	      "a connect gets the other side's private data");
 	if (!end->link->datagram)
 		verify_qps(end, partner);
@@ -229,7 +229,7 @@ static void verify_open_end(const struct end *end)
 		/* A table that is full of live connections keeps a requester waiting. */
 		if (remote && remote->cm->records == remote->cm->config.max_records)
 			return;
-		check(end->dial.peer_connect && !link->qp_asked, "every handshake comes to an end");
+		check(end->attr.peer_connect && !link->qp_asked, "every handshake comes to an end");
 		check(!end->twin || end->twin->link->ended_at || end->twin->link->established_at,
 		      "two sides that both dial are connected");
 		return;
@@ -269,5 +269,6 @@ void verify_empty(const struct host *host)
 	      "no record outlives its timewait");
 	check(!host->peers && !cm->idle_count, "no peer outlives its records");
 	for (size_t i = 0; i < ARRAY_SIZE(cm->ports.bits[0]); i++)
-		check(!cm->ports.bits[UCM_PORT_CONNECT][i], "every connect gives back its port");
+		check(!cm->ports.bits[UCM_SERVICE_PORT_CONNECT][i],
+		      "every connect gives back its port");
 }

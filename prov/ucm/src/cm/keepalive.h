@@ -3,18 +3,18 @@
  * Finds dead and restarted peers. A silent peer is pinged; if it stays silent the adapter decides,
  * because a process that is only stopped still acknowledges RC packets.
  */
-#ifndef UCM_CM_LIVENESS_H
-#define UCM_CM_LIVENESS_H
+#ifndef UCM_CM_KEEPALIVE_H
+#define UCM_CM_KEEPALIVE_H
 
 #include "cm/engine.h"
 
 /* For the timer of a peer that has established connections. */
-void ucm_liveness_expire(struct ucm_cm *cm, struct ucm_peer *peer);
-void ucm_liveness_ping(struct ucm_cm *cm, struct ucm_peer *peer, const struct ucm_msg *ping);
-void ucm_liveness_pong(struct ucm_cm *cm, struct ucm_peer *peer, const struct ucm_msg *pong);
-void ucm_liveness_probe_ok(struct ucm_cm *cm, struct ucm_conn *conn);
+void ucm_keepalive_expire(struct ucm_cm *cm, struct ucm_peer *peer);
+void ucm_keepalive_ping(struct ucm_cm *cm, struct ucm_peer *peer, const struct ucm_msg *ping);
+void ucm_keepalive_pong(struct ucm_cm *cm, struct ucm_peer *peer, const struct ucm_msg *pong);
+void ucm_keepalive_probe_ok(struct ucm_cm *cm, struct ucm_cm_conn *conn);
 /* Only for a connection that is being probed. */
-void ucm_liveness_probe_failed(struct ucm_cm *cm, struct ucm_conn *conn);
+void ucm_keepalive_probe_failed(struct ucm_cm *cm, struct ucm_cm_conn *conn);
 /* A REQ for an established connection: a straggler, or a restarted uDAPL's. */
 ucm_outcome ucm_do_suspect;
 

@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 #include "rig.h"
 
-TestSuite(liveness, .init = rig_start, .fini = rig_stop);
+TestSuite(keepalive, .init = rig_start, .fini = rig_stop);
 
 /* What a peer that agrees with the engine would say. */
 static struct ucm_msg pong(void)
@@ -20,7 +20,7 @@ static void establish(struct link **links, int count)
 		links[i] = reach(UCM_ESTABLISHED, i % 2);
 }
 
-Test(liveness, an_idle_peer_costs_one_ping_whatever_it_holds)
+Test(keepalive, an_idle_peer_costs_one_ping_whatever_it_holds)
 {
 	int wakeups = 0;
 
@@ -36,7 +36,7 @@ Test(liveness, an_idle_peer_costs_one_ping_whatever_it_holds)
 	cr_expect(wakeups <= 26 && logged("PING") == wakeups && !logged("probe"));
 }
 
-Test(liveness, a_peer_that_pings_is_not_pinged)
+Test(keepalive, a_peer_that_pings_is_not_pinged)
 {
 	struct ucm_msg ping;
 
@@ -61,7 +61,7 @@ static void answer_next_ping(void)
 	expect_log("PING");
 }
 
-Test(liveness, a_peer_whose_data_arrives_is_pinged_once_after_each_change)
+Test(keepalive, a_peer_whose_data_arrives_is_pinged_once_after_each_change)
 {
 	rig.data_until = UCM_NEVER;
 	for (int i = 0; i < 2; i++) {
@@ -72,7 +72,7 @@ Test(liveness, a_peer_whose_data_arrives_is_pinged_once_after_each_change)
 	}
 }
 
-Test(liveness, the_silence_counts_from_the_last_data)
+Test(keepalive, the_silence_counts_from_the_last_data)
 {
 	for (uint64_t lasts = 10 * UCM_SECOND; lasts < 15 * UCM_SECOND; lasts += 100 * UCM_MSEC) {
 		rig_restart();
@@ -84,7 +84,7 @@ Test(liveness, the_silence_counts_from_the_last_data)
 	}
 }
 
-Test(liveness, data_does_not_hide_a_disagreement)
+Test(keepalive, data_does_not_hide_a_disagreement)
 {
 	rig.data_until = UCM_NEVER;
 	reach(UCM_ESTABLISHED, true);
@@ -95,7 +95,7 @@ Test(liveness, data_does_not_hide_a_disagreement)
 	cr_expect_leq(await("PING"), 5 * UCM_SECOND);
 }
 
-Test(liveness, one_unconfirmed_probe_has_all_the_rest_probed)
+Test(keepalive, one_unconfirmed_probe_has_all_the_rest_probed)
 {
 	struct link *links[3];
 	uint64_t pinged_at;
@@ -112,7 +112,7 @@ Test(liveness, one_unconfirmed_probe_has_all_the_rest_probed)
 	cr_expect_eq(tick(), 20 * UCM_SECOND / 64);
 }
 
-Test(liveness, one_failed_probe_has_all_the_rest_probed)
+Test(keepalive, one_failed_probe_has_all_the_rest_probed)
 {
 	struct link *links[3];
 
@@ -129,7 +129,7 @@ Test(liveness, one_failed_probe_has_all_the_rest_probed)
 	cr_expect(links[1]->cause == UCM_CM_PEER_DEAD && !links[2]->closed);
 }
 
-Test(liveness, a_long_probe_time_shortens_the_silence)
+Test(keepalive, a_long_probe_time_shortens_the_silence)
 {
 	static const uint32_t cases[][2] = {
 		{ 0, 5000 }, { 12900, 5000 }, { 15000, 3000 }, { 16600, 1400 }, { 60000, 1250 },
@@ -147,7 +147,7 @@ Test(liveness, a_long_probe_time_shortens_the_silence)
 	}
 }
 
-Test(liveness, a_late_pong_ends_the_probes)
+Test(keepalive, a_late_pong_ends_the_probes)
 {
 	struct link *links[3];
 	struct ucm_msg answer;
@@ -162,7 +162,7 @@ Test(liveness, a_late_pong_ends_the_probes)
 	expect_log("");
 }
 
-Test(liveness, the_result_of_an_earlier_probe_is_no_sign_of_life)
+Test(keepalive, the_result_of_an_earlier_probe_is_no_sign_of_life)
 {
 	struct link *link = reach(UCM_ESTABLISHED, false);
 
@@ -179,7 +179,7 @@ Test(liveness, the_result_of_an_earlier_probe_is_no_sign_of_life)
 	expect_log("");
 }
 
-Test(liveness, a_connection_that_passed_is_probed_again_while_another_is_pending)
+Test(keepalive, a_connection_that_passed_is_probed_again_while_another_is_pending)
 {
 	struct link *links[2];
 
@@ -193,7 +193,7 @@ Test(liveness, a_connection_that_passed_is_probed_again_while_another_is_pending
 	cr_expect_gt(links[1]->probes, 1);
 }
 
-Test(liveness, a_stopped_peer_stays_connected)
+Test(keepalive, a_stopped_peer_stays_connected)
 {
 	struct link *link = reach(UCM_ESTABLISHED, true);
 
@@ -205,7 +205,7 @@ Test(liveness, a_stopped_peer_stays_connected)
 	cr_expect(!ucm_cm_probe_ok(rig.cm, link->id, rig.now), "a late verdict is harmless");
 }
 
-Test(liveness, a_pending_probe_proves_nothing_and_stops_when_the_peer_speaks)
+Test(keepalive, a_pending_probe_proves_nothing_and_stops_when_the_peer_speaks)
 {
 	struct link *link = reach(UCM_ESTABLISHED, false);
 
@@ -217,7 +217,7 @@ Test(liveness, a_pending_probe_proves_nothing_and_stops_when_the_peer_speaks)
 	expect_log("");
 }
 
-Test(liveness, closing_the_probed_connection_has_all_the_rest_probed)
+Test(keepalive, closing_the_probed_connection_has_all_the_rest_probed)
 {
 	struct link *links[3];
 
@@ -228,7 +228,7 @@ Test(liveness, closing_the_probed_connection_has_all_the_rest_probed)
 	cr_expect(links[1]->probes && links[2]->probes);
 }
 
-Test(liveness, udapl_is_probed_in_turns_and_never_pinged)
+Test(keepalive, udapl_is_probed_in_turns_and_never_pinged)
 {
 	struct link *links[3];
 
@@ -242,7 +242,7 @@ Test(liveness, udapl_is_probed_in_turns_and_never_pinged)
 	}
 }
 
-Test(liveness, a_peer_that_holds_nothing_ends_only_what_is_older_than_the_ping)
+Test(keepalive, a_peer_that_holds_nothing_ends_only_what_is_older_than_the_ping)
 {
 	struct link *old = reach(UCM_ESTABLISHED, true), *young = reach(UCM_REP_RCVD, true);
 	struct ucm_msg answer;
@@ -256,7 +256,7 @@ Test(liveness, a_peer_that_holds_nothing_ends_only_what_is_older_than_the_ping)
 	cr_expect(old->closed && old->cause == UCM_CM_DISCONNECTED && !young->closed);
 }
 
-Test(liveness, a_disagreement_is_settled_by_probes)
+Test(keepalive, a_disagreement_is_settled_by_probes)
 {
 	struct link *links[2];
 	struct ucm_msg answer;
@@ -270,7 +270,7 @@ Test(liveness, a_disagreement_is_settled_by_probes)
 	expect_log("PING probe probe");
 }
 
-Test(liveness, a_long_wait_does_not_hide_a_lost_connection)
+Test(keepalive, a_long_wait_does_not_hide_a_lost_connection)
 {
 	reach(UCM_ESTABLISHED, true);
 	reach(UCM_REQ_RCVD, false);
@@ -281,7 +281,7 @@ Test(liveness, a_long_wait_does_not_hide_a_lost_connection)
 	cr_expect(logged("PING"));
 }
 
-Test(liveness, a_predecessors_stragglers_end_nothing)
+Test(keepalive, a_predecessors_stragglers_end_nothing)
 {
 	struct link *link = reach(UCM_ESTABLISHED, true);
 	struct ucm_msg straggler = far_msg(UCM_OP_DREP), answer;
@@ -299,7 +299,7 @@ Test(liveness, a_predecessors_stragglers_end_nothing)
 	cr_expect(!link->closed);
 }
 
-Test(liveness, a_successor_disowns_its_predecessors_connections)
+Test(keepalive, a_successor_disowns_its_predecessors_connections)
 {
 	struct ucm_msg msg;
 
@@ -315,7 +315,7 @@ Test(liveness, a_successor_disowns_its_predecessors_connections)
 	expect_log("restarted");
 }
 
-Test(liveness, keepalive_0_sets_no_timer)
+Test(keepalive, keepalive_0_sets_no_timer)
 {
 	rig.config.keepalive = 0;
 	rig_restart();

@@ -3,12 +3,12 @@
 #include "cm/peer.h"
 #include "rig.h"
 
-TestSuite(pace, .init = rig_start, .fini = rig_stop);
+TestSuite(retransmit, .init = rig_start, .fini = rig_stop);
 
 static void learn_round_trip(uint64_t time)
 {
 	for (int i = 0; i < 50; i++) {
-		struct link *link = dial();
+		struct link *link = begin_connect();
 
 		pass(time);
 		hear(UCM_OP_REP);
@@ -23,7 +23,7 @@ static void expect_between(uint64_t time, uint64_t least, uint64_t most)
 	          (double)time / UCM_MSEC, (double)least / UCM_MSEC, (double)most / UCM_MSEC);
 }
 
-Test(pace, resends_follow_the_round_trip)
+Test(retransmit, resends_follow_the_round_trip)
 {
 	rig.config.keepalive = 0;
 	rig_restart();
@@ -44,7 +44,7 @@ Test(pace, resends_follow_the_round_trip)
 	expect_between(await("REQ"), 140 * UCM_MSEC, 250 * UCM_MSEC);
 }
 
-Test(pace, udapl_is_given_longer)
+Test(retransmit, udapl_is_given_longer)
 {
 	rig.far.incarnation = UDAPL;
 	learn_round_trip(100);
@@ -52,14 +52,14 @@ Test(pace, udapl_is_given_longer)
 	expect_between(await("REQ"), 200 * UCM_MSEC, 302 * UCM_MSEC);
 }
 
-Test(pace, udapl_settings_fix_the_schedule)
+Test(retransmit, udapl_settings_fix_the_schedule)
 {
 	rig.config.retry = 3;
 	rig.config.rep_time = 50;
 	rig.config.rtu_time = 100;
 	rig.config.drep_time = 200;
 	rig_restart();
-	dial();
+	begin_connect();
 	cr_expect_eq(await("timed_out"), 350 * UCM_MSEC);
 	expect_log("REQ REQ REQ REJ_CM timed_out released");
 	reach(UCM_REP_SENT, false);
@@ -72,7 +72,7 @@ Test(pace, udapl_settings_fix_the_schedule)
 	expect_log("DREQ DREQ released");
 }
 
-Test(pace, extreme_settings_still_end)
+Test(retransmit, extreme_settings_still_end)
 {
 	static const uint32_t values[] = { 0, 1, 300, UCM_CM_UNSET - 1 };
 
@@ -82,14 +82,14 @@ Test(pace, extreme_settings_still_end)
 		rig.config.retry = values[i / ARRAY_SIZE(values)];
 		rig.config.rep_time = values[i % ARRAY_SIZE(values)];
 		rig_restart();
-		link = dial();
+		link = begin_connect();
 		for (int ticks = 0; ticks < 300 && !link->closed; ticks++)
 			tick();
 		cr_expect(link->closed && link->cause == UCM_CM_TIMED_OUT);
 	}
 }
 
-Test(pace, mra_outlasts_the_deadline_and_rtns_never_wraps)
+Test(retransmit, mra_outlasts_the_deadline_and_rtns_never_wraps)
 {
 	struct link *link = reach(UCM_MRA_RCVD, true);
 
@@ -103,7 +103,7 @@ Test(pace, mra_outlasts_the_deadline_and_rtns_never_wraps)
 	expect_between(await("timed_out"), 30 * UCM_SECOND, 43 * UCM_SECOND);
 }
 
-Test(pace, a_requester_that_has_asked_255_times_is_still_answered)
+Test(retransmit, a_requester_that_has_asked_255_times_is_still_answered)
 {
 	struct ucm_msg req = new_req();
 
@@ -113,7 +113,7 @@ Test(pace, a_requester_that_has_asked_255_times_is_still_answered)
 	expect_log("request MRA");
 }
 
-Test(pace, a_slow_listener_says_so_at_once)
+Test(retransmit, a_slow_listener_says_so_at_once)
 {
 	struct link *link = get_request();
 
@@ -127,14 +127,14 @@ Test(pace, a_slow_listener_says_so_at_once)
 	expect_between(ucm_wire_time(rig.sent.wait), UCM_SECOND, 3 * UCM_SECOND);
 }
 
-Test(pace, an_mra_frees_the_window)
+Test(retransmit, an_mra_frees_the_window)
 {
 	struct ucm_msg mra;
 
-	dial();
+	begin_connect();
 	mra = far_msg(UCM_OP_MRA);
 	for (int i = 0; i < 64; i++)
-		dial();
+		begin_connect();
 	rig_log();
 	hear(UCM_OP_MRA); /* for the one that is queued, which cannot have drawn it */
 	expect_log("");
@@ -142,15 +142,15 @@ Test(pace, an_mra_frees_the_window)
 	expect_log("REQ");
 }
 
-Test(pace, a_peer_that_cannot_say_wait_does_not_keep_the_window)
+Test(retransmit, a_peer_that_cannot_say_wait_does_not_keep_the_window)
 {
 	for (int i = 0; i < 100; i++)
-		dial();
+		begin_connect();
 	pass(UCM_SECOND);
 	cr_expect_eq(counted(sent_req) - counted(resent_req), 100);
 }
 
-Test(pace, a_queue_does_not_time_out_while_it_moves)
+Test(retransmit, a_queue_does_not_time_out_while_it_moves)
 {
 	struct ucm_msg reps[10];
 
@@ -159,7 +159,7 @@ Test(pace, a_queue_does_not_time_out_while_it_moves)
 	rig_restart();
 	reach(UCM_ESTABLISHED, true);
 	for (size_t i = 0; i < ARRAY_SIZE(reps); i++) {
-		dial();
+		begin_connect();
 		reps[i] = far_msg(UCM_OP_REP);
 	}
 	for (size_t i = 0; i < ARRAY_SIZE(reps); i++) {
@@ -169,19 +169,19 @@ Test(pace, a_queue_does_not_time_out_while_it_moves)
 	cr_expect(logged("qp") == ARRAY_SIZE(reps) && !counted(timeouts));
 }
 
-Test(pace, a_queue_behind_a_silent_peer_shares_one_deadline)
+Test(retransmit, a_queue_behind_a_silent_peer_shares_one_deadline)
 {
 	rig.config.keepalive = 0;
 	rig_restart();
 	reach(UCM_ESTABLISHED, true);
 	for (int i = 0; i < 1000; i++)
-		dial();
+		begin_connect();
 	pass(30 * UCM_SECOND);
 	cr_expect_eq(counted(timeouts), 1000);
 	cr_expect_eq(counted(sent_rej_cm), 64);
 }
 
-Test(pace, a_queued_rep_draws_an_mra_and_is_withdrawn_by_a_reject)
+Test(retransmit, a_queued_rep_draws_an_mra_and_is_withdrawn_by_a_reject)
 {
 	struct ucm_msg req;
 
@@ -194,7 +194,7 @@ Test(pace, a_queued_rep_draws_an_mra_and_is_withdrawn_by_a_reject)
 	expect_log("MRA REJ_CM");
 }
 
-Test(pace, our_own_pause_is_not_the_peers_silence)
+Test(retransmit, our_own_pause_is_not_the_peers_silence)
 {
 	struct link *link = reach(UCM_REQ_SENT, true);
 
@@ -204,20 +204,20 @@ Test(pace, our_own_pause_is_not_the_peers_silence)
 	cr_expect(!link->closed);
 }
 
-Test(pace, a_short_pause_costs_none_of_the_sends_that_were_set)
+Test(retransmit, a_short_pause_costs_none_of_the_sends_that_were_set)
 {
 	rig.config.retry = 3;
 	rig.config.rep_time = 50;
 	rig_restart();
-	dial();
+	begin_connect();
 	rig.now += 400 * UCM_MSEC;
 	await("timed_out");
 	expect_log("REQ REQ REQ REJ_CM timed_out released");
 }
 
-Test(pace, a_clock_that_steps_back_does_no_harm)
+Test(retransmit, a_clock_that_steps_back_does_no_harm)
 {
-	dial();
+	begin_connect();
 	rig.now -= UCM_SECOND;
 	hear(UCM_OP_REP);
 	rig.now += UCM_SECOND;
@@ -225,13 +225,13 @@ Test(pace, a_clock_that_steps_back_does_no_harm)
 	expect_between(await("REQ"), 5 * UCM_MSEC, 9 * UCM_MSEC);
 }
 
-Test(pace, timewait_follows_lifetime_and_the_larger_ack_delay)
+Test(retransmit, timewait_follows_lifetime_and_the_larger_ack_delay)
 {
 	static const uint8_t delays[][2] = { { 0, 15 }, { 18, 18 }, { 255, 20 } };
 
 	for (size_t i = 0; i < ARRAY_SIZE(delays); i++) {
 		uint64_t least = 2 * ucm_wire_time(15) + ucm_wire_time(delays[i][1]);
-		struct link *link = dial();
+		struct link *link = begin_connect();
 		struct ucm_msg rep = far_msg(UCM_OP_REP);
 
 		rep.ack_delay = delays[i][0];
@@ -243,7 +243,7 @@ Test(pace, timewait_follows_lifetime_and_the_larger_ack_delay)
 	}
 }
 
-Test(pace, wait_time_keeps_the_record_but_not_the_qp)
+Test(retransmit, wait_time_keeps_the_record_but_not_the_qp)
 {
 	struct link *link;
 
@@ -257,7 +257,7 @@ Test(pace, wait_time_keeps_the_record_but_not_the_qp)
 	cr_expect_str_eq(state_of(link), "FREE");
 }
 
-Test(pace, timewait_wakes_once_for_many)
+Test(retransmit, timewait_wakes_once_for_many)
 {
 	int wakeups = 0;
 
@@ -268,29 +268,29 @@ Test(pace, timewait_wakes_once_for_many)
 	cr_expect_leq(wakeups, 5);
 }
 
-Test(pace, exit_closes_everything_and_refuses_more)
+Test(retransmit, exit_closes_everything_and_refuses_more)
 {
-	struct ucm_cm_dial to = far_dial();
+	struct ucm_cm_dial to = far_attr();
 	struct ucm_msg req;
 	struct link *link;
 
 	reach(UCM_ESTABLISHED, true);
 	for (int i = 0; i < 100; i++)
-		dial();
+		begin_connect();
 	rig_log();
 	host_exit(rig.host);
 	cr_expect(logged("DREQ") == 1 && logged("REJ_CM") == 64 && !logged("REQ"));
 	cr_expect_eq(ucm_cm_closing(rig.cm), 1);
 	rig_log();
-	cr_expect_eq(host_connect(rig.host, &to, &near_offer, &link), -ESHUTDOWN);
+	cr_expect_eq(host_connect(rig.host, &to, &near_param, &link), -ESHUTDOWN);
 	req = new_req();
 	deliver(&req);
 	expect_log("REJ_CM");
 }
 
-Test(pace, at_the_limit_the_oldest_ended_record_gives_way)
+Test(retransmit, at_the_limit_the_oldest_ended_record_gives_way)
 {
-	struct ucm_cm_dial to = far_dial();
+	struct ucm_cm_dial to = far_attr();
 	struct link *first, *link;
 	struct ucm_msg req;
 
@@ -304,14 +304,14 @@ Test(pace, at_the_limit_the_oldest_ended_record_gives_way)
 	for (int i = 0; i < 3; i++)
 		reach(UCM_ESTABLISHED, true);
 	cr_expect_eq(counted(records_cut_short), 3);
-	cr_expect_eq(host_connect(rig.host, &to, &near_offer, &link), -ENOSPC);
+	cr_expect_eq(host_connect(rig.host, &to, &near_param, &link), -ENOSPC);
 	req = new_req();
 	deliver(&req);
 	expect_log("MRA");
 	cr_expect_eq(counted(drop_limit), 1);
 }
 
-Test(pace, strangers_hold_a_bounded_number_of_handles)
+Test(retransmit, strangers_hold_a_bounded_number_of_handles)
 {
 	struct ucm_msg ping = far_msg(UCM_OP_PING);
 
