@@ -1,5 +1,8 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
-/* Closing many endpoints whose peers are dead, stuck or slow. */
+/*
+ * Closing many endpoints whose peers are dead, stuck or slow. These run one at a time, since
+ * Soft-RoCE spends processor time on every send that waits for a receive.
+ */
 #include <pthread.h>
 
 #include "parity.h"
@@ -39,7 +42,7 @@ static void receive_one_on_each(struct peer *client)
 	peer_sync(client);
 }
 
-PARITY(connections_to_a_killed_peer_close_at_once, "", .on = TWO, .concurrent = true)
+PARITY(connections_to_a_killed_peer_close_at_once, "", .on = TWO)
 {
 	struct peer server = peer_start(receive_one_on_each);
 	struct fid_ep *eps[DEAD_CONNECTIONS];
@@ -51,7 +54,7 @@ PARITY(connections_to_a_killed_peer_close_at_once, "", .on = TWO, .concurrent = 
 	small_queues(&node);
 	peer_recv(&server, &name, sizeof(name));
 	for (size_t i = 0; i < COUNT_OF(eps); i++) {
-		eps[i] = connect_to(&node, &name);
+		eps[i] = parity_connect_to(&node, &name);
 		expect_event(node.eq, FI_CONNECTED, &eps[i]->fid);
 		OK(fi_inject(eps[i], "message", 8, 0));
 	}
@@ -108,7 +111,7 @@ static void stuck_close(struct stuck *stuck)
 	pair_close(&stuck->pair);
 }
 
-PARITY(stuck_endpoints_share_one_wait, "", .on = TWO, .concurrent = true)
+PARITY(stuck_endpoints_share_one_wait, "", .on = TWO)
 {
 	struct stuck stuck;
 
@@ -117,7 +120,7 @@ PARITY(stuck_endpoints_share_one_wait, "", .on = TWO, .concurrent = true)
 	stuck_close(&stuck);
 }
 
-PARITY(endpoints_that_get_stuck_one_by_one_share_it_too, "", .on = TWO, .concurrent = true)
+PARITY(endpoints_that_get_stuck_one_by_one_share_it_too, "", .on = TWO)
 {
 	struct stuck stuck;
 
@@ -139,7 +142,7 @@ static void *receive_slowly(void *arg)
 }
 
 /* verbs drops what is pending at a close. */
-TEST(injects_reach_a_slow_peer_after_stuck_endpoints_closed, .on = TWO, .concurrent = true)
+TEST(injects_reach_a_slow_peer_after_stuck_endpoints_closed, .on = TWO)
 {
 	struct stuck stuck;
 	pthread_t receiver;

@@ -92,8 +92,11 @@ static void progress(struct sender *sender)
 {
 	struct completion got;
 
-	while (next_completion(sender->side.station.node.cq, 0, &got))
+	while (next_completion(sender->side.station.node.cq, 0, &got)) {
+		if (got.err)
+			note("context %p: error %d", got.context, got.err);
 		sender->errors += got.err != 0;
+	}
 }
 
 static bool try_send(struct sender *sender, struct target *target)

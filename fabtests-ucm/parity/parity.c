@@ -21,12 +21,26 @@ struct fi_info *layered_hints(const char *layer, const struct adapter *adapter)
 	return hints;
 }
 
+struct fid_ep *parity_connect_to(const struct node *node, const struct name *name)
+{
+	struct fi_info *info = fi_dupinfo(node->info);
+	struct fid_ep *ep;
+
+	CHECK(info && (info->dest_addr = malloc(name->len)));
+	memcpy(info->dest_addr, &name->sa, name->len);
+	info->dest_addrlen = name->len;
+	ep = ep_open(node, info);
+	fi_freeinfo(info);
+	OK(fi_connect(ep, &name->sa, NULL, 0));
+	return ep;
+}
+
 void parity_connect(struct pair *pair)
 {
 	struct event event = { 0 }, none;
 
 	/* verbs resolves the route inside the client's reads. */
-	pair->client_ep = connect_to(&pair->client, &pair->name);
+	pair->client_ep = parity_connect_to(&pair->client, &pair->name);
 	EVENTUALLY(!next_event(pair->client.eq, 0, &none) &&
 	           next_event(pair->server.eq, 0, &event));
 	CHECK_EQ(event.type, FI_CONNREQ);

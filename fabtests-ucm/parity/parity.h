@@ -30,6 +30,8 @@
 bool on_verbs(void);
 /* Hints for FI_EP_RDM from @layer, "ofi_rxm" or "ofi_rxd", over the provider under test. */
 struct fi_info *layered_hints(const char *layer, const struct adapter *adapter);
+/* connect_to() for either provider: verbs needs the peer's name to open the endpoint. */
+struct fid_ep *parity_connect_to(const struct node *node, const struct name *name);
 /* pair_connect() for either provider. It replaces the pair's endpoints without closing them. */
 void parity_connect(struct pair *pair);
 

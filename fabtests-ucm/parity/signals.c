@@ -20,7 +20,8 @@ static void poll_until_signalled(struct peer *parent)
 	struct completion got;
 	struct event event;
 
-	pair_open(&pair);
+	pair_listen(&pair);
+	parity_connect(&pair);
 	CHECK(signal(SIGTERM, exit_handler) != SIG_ERR);
 	peer_sync(parent);
 	for (;;)
@@ -77,7 +78,7 @@ static void connect_to_sleeping_server(struct pair *pair)
 
 	OK(fi_control(&pair->server.eq->fid, FI_GETWAIT, &wait.fd));
 	OK(fi_trywait(pair->server.fabric, (struct fid *[]){ &pair->server.eq->fid }, 1));
-	pair->client_ep = connect_to(&pair->client, &pair->name);
+	pair->client_ep = parity_connect_to(&pair->client, &pair->name);
 	for (const uint64_t until = now_ms() + PATIENCE_MS; !poll(&wait, 1, 10);) {
 		struct event event;
 
