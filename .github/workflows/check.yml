@@ -17,11 +17,14 @@ jobs:
     steps:
       - run: apt-get update && apt-get install -y --no-install-recommends bzip2 ca-certificates git
       - uses: actions/checkout@v4
+        with:
+          # Earlier releases are built from the history.
+          fetch-depth: 0
       - run: git config --global --add safe.directory "$GITHUB_WORKSPACE"
       - uses: mamba-org/setup-micromamba@v2
         with:
           init-shell: none
-      - run: scripts/check
+      - run: .ci/run
       - uses: actions/upload-artifact@v4
         if: failure()
         with:
