@@ -38,8 +38,9 @@ static void shut_down(const struct node *near, struct fid_ep *near_ep, const str
 
 	OK(fi_shutdown(near_ep, 0));
 	OK(fi_shutdown(far_ep, 0));
-	expect_no_event(near->eq);
-	expect_no_event(far->eq);
+	await_cm_traffic();
+	check_no_event(near->eq);
+	check_no_event(far->eq);
 }
 
 TEST(shutdown_by_the_client, .on = BOTH)
@@ -73,8 +74,9 @@ TEST(shutdown_by_both_at_once, .on = BOTH)
 		expect_event(p.client.eq, FI_SHUTDOWN, &p.client_ep->fid);
 		expect_event(p.server.eq, FI_SHUTDOWN, &p.server_ep->fid);
 	}
-	expect_no_event(p.client.eq);
-	expect_no_event(p.server.eq);
+	await_cm_traffic();
+	check_no_event(p.client.eq);
+	check_no_event(p.server.eq);
 	pair_close(&p);
 }
 
@@ -93,7 +95,7 @@ TEST(shutdown_keeps_earlier_completions)
 	pair_close(&p);
 }
 
-TEST(shutdown_returns_sends_that_cannot_finish)
+TEST(shutdown_returns_sends_that_cannot_finish, .concurrent = true)
 {
 	struct completion got;
 	struct pair p;
@@ -106,7 +108,7 @@ TEST(shutdown_returns_sends_that_cannot_finish)
 		CHECK(next_completion(p.client.cq, 0, &got));
 		CHECK(got.err == FI_ECANCELED && got.context == CTX(n) && (got.flags & FI_SEND));
 	}
-	expect_no_completion(p.client.cq);
+	check_no_completion(p.client.cq);
 	pair_close(&p);
 }
 
@@ -124,7 +126,7 @@ TEST(posts_after_shutdown_are_cancelled)
 		start_recv(node, ep, 8, 1);
 		start_send(node, ep, 8, 2);
 		expect_each_once(node->cq, FI_ECANCELED, 1, 2);
-		expect_no_completion(node->cq);
+		check_no_completion(node->cq);
 	}
 	pair_close(&p);
 }
@@ -142,7 +144,8 @@ TEST(shutdown_while_connecting, .on = BOTH)
 	check_receives_cancelled(&p.client);
 	expect_error(p.client.eq, FI_ECONNABORTED, &p.client_ep->fid);
 	reject(p.pep, request, NULL, 0);
-	expect_no_event(p.client.eq);
+	await_cm_traffic();
+	check_no_event(p.client.eq);
 	pair_close(&p);
 }
 
@@ -156,7 +159,7 @@ TEST(close_before_any_connection)
 	p.client_ep = ep_open(&p.client, NULL);
 	post_receives(&p.client, p.client_ep);
 	pair_disconnect(&p);
-	expect_no_event(p.client.eq);
+	check_no_event(p.client.eq);
 	pair_close(&p);
 }
 
@@ -175,8 +178,9 @@ TEST(close_while_the_request_is_undecided, .on = BOTH)
 	fi_freeinfo(request);
 	OK(fi_accept(p.server_ep, NULL, 0));
 	expect_error(p.server.eq, FI_ECONNABORTED, &p.server_ep->fid);
-	expect_no_event(p.server.eq);
-	expect_no_event(p.client.eq);
+	await_cm_traffic();
+	check_no_event(p.server.eq);
+	check_no_event(p.client.eq);
 	pair_close(&p);
 }
 
@@ -216,8 +220,9 @@ TEST(close_during_the_accept, .on = BOTH)
 			expect_one_ending(&p.server, p.server_ep);
 		pair_disconnect(&p);
 	}
-	expect_no_event(p.client.eq);
-	expect_no_event(p.server.eq);
+	await_cm_traffic();
+	check_no_event(p.client.eq);
+	check_no_event(p.server.eq);
 	pair_close(&p);
 }
 
@@ -245,8 +250,9 @@ TEST(close_tells_the_peer_once, .on = BOTH)
 	p.client_ep = NULL;
 	expect_event(p.server.eq, FI_SHUTDOWN, &p.server_ep->fid);
 	check_receives_cancelled(&p.server);
-	expect_no_event(p.server.eq);
-	expect_no_event(p.client.eq);
+	await_cm_traffic();
+	check_no_event(p.server.eq);
+	check_no_event(p.client.eq);
 	pair_close(&p);
 }
 
@@ -263,7 +269,7 @@ TEST(close_returns_receives_before_it_returns)
 			pair_connect(&p);
 		pair_disconnect(&p);
 		check_receives_cancelled(&p.client);
-		expect_no_completion(p.client.cq);
+		check_no_completion(p.client.cq);
 	}
 	pair_close(&p);
 }
@@ -284,8 +290,9 @@ TEST(close_purges_the_endpoints_events)
 	EVENTUALLY(counter(&p.server, "received_drep") && counter(&p.client, "received_rej_cm"));
 	CLOSE(refused);
 	pair_disconnect(&p);
-	expect_no_event(p.client.eq);
-	expect_no_event(p.server.eq);
+	await_cm_traffic();
+	check_no_event(p.client.eq);
+	check_no_event(p.server.eq);
 	pair_close(&p);
 }
 
@@ -302,7 +309,8 @@ TEST(closing_a_listener_refuses_its_requests, .on = BOTH)
 	CLOSE(p.pep);
 	p.pep = NULL;
 
-	expect_no_event(p.server.eq);
+	await_cm_traffic();
+	check_no_event(p.server.eq);
 	for (size_t i = 0; i < COUNT_OF(clients); i++)
 		expect_error(p.client.eq, FI_ECONNREFUSED, NULL);
 	for (size_t i = 0; i < COUNT_OF(clients); i++)
@@ -366,7 +374,7 @@ TEST(close_lets_accepted_sends_finish, .on = BOTH)
 	pair_close(&p);
 }
 
-TEST(close_gives_up_on_sends_that_cannot_finish)
+TEST(close_gives_up_on_sends_that_cannot_finish, .concurrent = true)
 {
 	struct pair p;
 

@@ -8,8 +8,9 @@ TEST(connect_and_accept, .on = BOTH)
 
 	pair_open(&p);
 	pair_exchange(&p);
-	expect_no_event(p.client.eq);
-	expect_no_event(p.server.eq);
+	await_cm_traffic();
+	check_no_event(p.client.eq);
+	check_no_event(p.server.eq);
 	pair_close(&p);
 }
 
@@ -136,8 +137,9 @@ TEST(reject_with_data, .on = BOTH)
 	event = expect_error(p.client.eq, FI_ECONNREFUSED, &p.client_ep->fid);
 	CHECK(event.len == sizeof(data) && is_filled(event.data, event.len, 3));
 	expect_cq_error(p.client.cq, FI_ECANCELED, CTX(1));
-	expect_no_event(p.client.eq);
-	expect_no_event(p.server.eq);
+	await_cm_traffic();
+	check_no_event(p.client.eq);
+	check_no_event(p.server.eq);
 	pair_close(&p);
 }
 
@@ -155,7 +157,8 @@ TEST(no_listener, .on = BOTH)
 	name = name_of(&idle->fid);
 	expect_connect_error(&p.client, &name, FI_ECONNREFUSED);
 	CLOSE(idle);
-	expect_no_event(p.server.eq);
+	await_cm_traffic();
+	check_no_event(p.server.eq);
 	pair_close(&p);
 }
 
@@ -173,7 +176,7 @@ TEST(connect_to_nothing_ends_in_one_error, .on = TWO, .env = "FI_UCM_RETRY=3 FI_
 	CHECK_HAS(event.text, server_adapter->ip);
 	CHECK_HAS(event.text, "answer");
 	expect_cq_error(p.client.cq, FI_ECANCELED, CTX(1));
-	expect_no_event(p.client.eq);
+	check_no_event(p.client.eq);
 	CHECK_EQ(counter(&p.client, "timeouts"), 1);
 	CHECK_EQ(counter(&p.client, "resent_req"), 2);
 	CLOSE(p.client_ep);
@@ -197,7 +200,8 @@ TEST(an_endpoint_connects_once)
 	expect_event(p.server.eq, FI_SHUTDOWN, NULL);
 	CHECK_LE(fi_connect(p.client_ep, &p.name.sa, NULL, 0), -1);
 	CHECK_LE(fi_accept(p.server_ep, NULL, 0), -1);
-	expect_no_event(p.server.eq);
+	await_cm_traffic();
+	check_no_event(p.server.eq);
 	pair_close(&p);
 }
 
@@ -435,7 +439,8 @@ TEST(reject_after_closing_the_endpoint)
 	CLOSE(ep_open(&p.server, request));
 	reject(p.pep, request, NULL, 0);
 	expect_error(p.client.eq, FI_ECONNREFUSED, &p.client_ep->fid);
-	expect_no_event(p.client.eq);
+	await_cm_traffic();
+	check_no_event(p.client.eq);
 	pair_close(&p);
 }
 
@@ -477,8 +482,9 @@ TEST(a_full_backlog_delays_clients, .on = BOTH)
 	for (size_t i = 0; i < BACKLOG; i++)
 		held[i] = expect_event(p.server.eq, FI_CONNREQ, NULL).info;
 	EVENTUALLY(counter(&p.server, "drop_backlog") >= CLIENTS - BACKLOG);
-	expect_no_event(p.server.eq);
-	expect_no_event(p.client.eq);
+	await_cm_traffic();
+	check_no_event(p.server.eq);
+	check_no_event(p.client.eq);
 
 	for (size_t i = 0; i < CLIENTS; i++)
 		reject(p.pep,
@@ -493,7 +499,7 @@ TEST(a_full_backlog_delays_clients, .on = BOTH)
 
 /* Without an answer, the client would give up after 4.5 s. The accept's own limit is far off. */
 TEST(a_slow_acceptor_keeps_its_client_waiting, .on = TWO,
-     .env = "FI_UCM_RETRY=4 FI_UCM_REP_TIME=300 FI_UCM_RTU_TIME=3000")
+     .env = "FI_UCM_RETRY=4 FI_UCM_REP_TIME=300 FI_UCM_RTU_TIME=3000", .concurrent = true)
 {
 	struct pair p;
 
@@ -506,7 +512,8 @@ TEST(a_slow_acceptor_keeps_its_client_waiting, .on = TWO,
 	p.server_ep = accept_next(&p.server);
 	pair_await(&p);
 	pair_exchange(&p);
-	expect_no_event(p.server.eq);
+	await_cm_traffic();
+	check_no_event(p.server.eq);
 	pair_close(&p);
 }
 

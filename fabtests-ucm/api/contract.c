@@ -92,14 +92,14 @@ TEST(a_datagram_endpoint_that_failed_can_be_enabled_again, .on = BOTH)
 		CHECK(next_completion(a.node.cq, PATIENCE_MS, &completion) && completion.err);
 		OK(fi_enable(a.ep));
 		CHECK(next_completion(a.node.cq, 0, &completion) && completion.err);
-		expect_no_completion(a.node.cq);
+		check_no_completion(a.node.cq);
 		deliver(&a, to_b, &b);
 		deliver(&b, to_a, &a);
 	}
 	/* One that has not failed keeps its receives. */
 	start_recv(&a.node, a.ep, 100, 1);
 	OK(fi_enable(a.ep));
-	expect_no_completion(a.node.cq);
+	check_no_completion(a.node.cq);
 	station_close(&a);
 	station_close(&b);
 }

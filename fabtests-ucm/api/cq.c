@@ -266,7 +266,7 @@ TEST(each_direction_has_its_own_cq)
 	CHECK_EQ(expect_completion(sends, CTX(3)).flags, FI_SEND | FI_MSG);
 	pair_disconnect(&p);
 	expect_cq_error(p.client.cq, FI_ECANCELED, CTX(2));
-	expect_no_completion(sends);
+	check_no_completion(sends);
 	CLOSE(sends);
 	pair_connect(&p);
 	pair_close(&p);

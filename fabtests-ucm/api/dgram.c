@@ -108,7 +108,9 @@ TEST(iovs_inject_and_cq_data)
 	OK(fi_injectdata(l.a.ep, "x", 1, 0xcafe, l.to_b));
 	got = expect_completion(b->cq, CTX(3));
 	CHECK(got.len == 1 && got.data == 0xcafe && (got.flags & FI_REMOTE_CQ_DATA));
-	expect_no_completion(a->cq);
+	/* Sends complete in order, so this would meet the inject's entry first. */
+	deliver(&l.a, l.to_b, &l.b);
+	check_no_completion(a->cq);
 	link_close(&l);
 }
 
@@ -171,7 +173,7 @@ TEST(a_datagram_longer_than_its_receive_spoils_only_that, .on = BOTH)
 	CHECK(got.context == CTX(1) && got.err == FI_ETRUNC && got.len == 8);
 	CHECK(is_filled(l.b.node.buf, 8, 1) && !l.b.node.buf[8]);
 
-	expect_no_completion(l.b.node.cq);
+	check_no_completion(l.b.node.cq);
 	OK(fi_inject(l.a.ep, "next", 4, l.to_b));
 	CHECK_EQ(expect_completion(l.b.node.cq, CTX(7)).len, 4);
 	deliver(&l.b, av_add(l.b.av, &l.a.name), &l.a);
@@ -221,6 +223,10 @@ TEST(a_new_endpoint_gets_nothing_meant_for_a_closed_one)
 	OK(fi_enable(l.b.ep));
 	start_recv(&l.b.node, l.b.ep, 8, 2);
 	OK(fi_inject(l.a.ep, "stale", 5, l.to_b));
-	expect_no_completion(l.b.node.cq);
+	/* The stale datagram would take the receive before this one. */
+	l.b.name = name_of(&l.b.ep->fid);
+	OK(fi_inject(l.a.ep, "new", 3, av_add(l.a.av, &l.b.name)));
+	CHECK_EQ(expect_completion(l.b.node.cq, CTX(2)).len, 3);
+	check_no_completion(l.b.node.cq);
 	link_close(&l);
 }

@@ -69,7 +69,8 @@ TEST(both_sides_learn_the_data_address, .on = BOTH)
 	CHECK_EQ(counter(&client.node, "established_datagram"),
 	         client_adapter == server_adapter ? 2 : 1);
 	station_close(&client);
-	expect_no_event(server.station.node.eq);
+	await_cm_traffic();
+	check_no_event(server.station.node.eq);
 	service_close(&server);
 }
 
@@ -246,7 +247,8 @@ TEST(closing_cancels_every_handshake)
 	client.ep = NULL;
 	for (size_t i = 0; i < COUNT_OF(requests); i++)
 		reject(server.pep, requests[i], NULL, 0);
-	expect_no_event(client.node.eq);
+	await_cm_traffic();
+	check_no_event(client.node.eq);
 	station_close(&client);
 	service_close(&server);
 }

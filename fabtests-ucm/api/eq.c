@@ -101,7 +101,8 @@ TEST(error_data_is_lent)
 	/* rxm closes the endpoint first and looks at the data afterwards. */
 	pair_disconnect(&p);
 	CHECK_MEM(entry.err_data, "0123456789", 10);
-	expect_no_event(p.client.eq);
+	await_cm_traffic();
+	check_no_event(p.client.eq);
 	pair_close(&p);
 }
 

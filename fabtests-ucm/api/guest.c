@@ -22,7 +22,7 @@ TEST(loading_and_asking_leave_no_thread_or_device)
 	CHECK_EQ(count_fds(""), fds);
 }
 
-TEST(with_no_adapter_getinfo_says_why, .fresh = true)
+TEST(with_no_adapter_getinfo_says_why, .fresh = true, .needs = NEED_ROOT)
 {
 	struct fi_info *info;
 
@@ -112,9 +112,12 @@ TEST(a_child_that_exits_leaves_the_connections_alone, .on = BOTH)
 	CHECK_EQ(waitpid(pid, &status, 0), pid);
 	CHECK(WIFEXITED(status));
 
-	expect_no_event(p.client.eq);
-	expect_no_event(p.server.eq);
-	CHECK_EQ(counter(&p.server, "received_dreq"), 0);
+	await_cm_traffic();
+	check_no_event(p.client.eq);
+	check_no_event(p.server.eq);
+	/* The only one is that of await_cm_traffic(), which the server's side sends. */
+	CHECK_EQ(counter(&p.server, "received_dreq") - counter(&p.server, "duplicate_dreq"),
+	         client_adapter == server_adapter);
 	pair_exchange(&p);
 	pair_disconnect(&p);
 	pair_connect(&p);

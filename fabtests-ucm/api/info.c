@@ -25,7 +25,7 @@ static size_t count_offers(const struct fi_info *info, enum fi_ep_type type, con
 	return count;
 }
 
-TEST(without_hints_every_port_is_offered)
+TEST(without_hints_every_port_is_offered, .needs = NEED_VM)
 {
 	const char *const ports[] = { "rxe0", "rxeA", "rxeB" };
 	struct fi_info *all = info_for(NULL, NULL, NULL, 0);

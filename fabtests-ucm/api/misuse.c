@@ -21,9 +21,13 @@ TEST(what_is_not_supported_says_so)
 	struct pair p;
 
 	pair_open(&p);
+/* libfabric 2.x deprecates these two, but programs can still call them. */
+#pragma GCC diagnostic push
+#pragma GCC diagnostic ignored "-Wdeprecated-declarations"
 	NOSYS(fi_wait_open(p.client.fabric, &(struct fi_wait_attr){ 0 }, &wait));
-	NOSYS(fi_cntr_open(p.client.domain, &(struct fi_cntr_attr){ 0 }, &cntr, NULL));
 	NOSYS(fi_poll_open(p.client.domain, &(struct fi_poll_attr){ 0 }, &poll));
+#pragma GCC diagnostic pop
+	NOSYS(fi_cntr_open(p.client.domain, &(struct fi_cntr_attr){ 0 }, &cntr, NULL));
 	NOSYS(fi_stx_context(p.client.domain, p.client.info->tx_attr, &stx, NULL));
 	NOSYS(fi_scalable_ep(p.client.domain, p.client.info, &ep, NULL));
 	NOSYS(fi_ep_alias(p.client_ep, &ep, FI_TRANSMIT));

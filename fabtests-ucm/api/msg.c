@@ -1,5 +1,7 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /* Sends and receives on connected endpoints. */
+#include <sys/utsname.h>
+
 #include "../common/harness.h"
 
 TEST(messages_of_many_sizes, .on = BOTH)
@@ -104,7 +106,7 @@ TEST(bad_operations_are_refused_and_harm_nothing)
 	/* In 32 bits this length would be 8. */
 	CHECK_LE(fi_send(p.client_ep, p.client.buf, ((size_t)1 << 32) + 8, p.client.desc, 0, NULL),
 	         -1);
-	expect_no_completion(p.client.cq);
+	expect_sends_silent(&p.client, p.client_ep);
 	pair_exchange(&p);
 	pair_close(&p);
 }
@@ -124,7 +126,7 @@ TEST(inject_frees_its_buffer_at_once_and_stays_silent)
 	start_recv(&p.server, p.server_ep, len, 1);
 	CHECK_EQ(expect_completion(p.server.cq, CTX(1)).len, len);
 	CHECK(is_filled(p.server.buf, len, 4));
-	expect_no_completion(p.client.cq);
+	expect_sends_silent(&p.client, p.client_ep);
 	pair_close(&p);
 }
 
@@ -190,10 +192,10 @@ TEST(selective_completion_of_sends)
 	OK(fi_sendmsg(p.client_ep, &(struct fi_msg){ .context = CTX(3) }, 0));
 	expect_each_once(p.server.cq, 0, 0, 3);
 	expect_completion(p.client.cq, CTX(2));
-	expect_no_completion(p.client.cq);
+	check_no_completion(p.client.cq);
 	/* The last send succeeded, so the shutdown has nothing to cancel. */
 	OK(fi_shutdown(p.client_ep, 0));
-	expect_no_completion(p.client.cq);
+	check_no_completion(p.client.cq);
 	pair_close(&p);
 }
 
@@ -265,7 +267,7 @@ TEST(silent_sends_never_clog_the_queue, .on = BOTH)
 			start_send(&p.client, p.client_ep, 8, n);
 		expect_completion(p.server.cq, CTX(n));
 	}
-	expect_no_completion(p.client.cq);
+	expect_sends_silent(&p.client, p.client_ep);
 	pair_close(&p);
 }
 
@@ -327,7 +329,7 @@ static int drain(struct fid_cq *cq, size_t count)
 		else
 			CHECK_EQ(got.err, FI_ECANCELED);
 	}
-	expect_no_completion(cq);
+	check_no_completion(cq);
 	return first;
 }
 
@@ -343,9 +345,20 @@ TEST(a_message_too_long_ends_the_connection_once, .on = BOTH)
 	drain(p.client.cq, 3);
 	expect_event(p.server.eq, FI_SHUTDOWN, &p.server_ep->fid);
 	expect_event(p.client.eq, FI_SHUTDOWN, &p.client_ep->fid);
-	expect_no_event(p.server.eq);
-	expect_no_event(p.client.eq);
+	await_cm_traffic();
+	check_no_event(p.server.eq);
+	check_no_event(p.client.eq);
 	pair_close(&p);
+}
+
+/* The Soft-RoCE of Linux 6.12 reports even the request at fault as flushed; that of 6.1 does not.
+ */
+static bool driver_hides_local_errors(void)
+{
+	struct utsname system;
+
+	OK(uname(&system));
+	return is_soft_roce(client_adapter) && strverscmp(system.release, "6.2") >= 0;
 }
 
 TEST(a_send_outside_its_registration_fails)
@@ -356,7 +369,7 @@ TEST(a_send_outside_its_registration_fails)
 	start_recv(&p.server, p.server_ep, NODE_BUF_SIZE, 1);
 	OK(fi_send(p.client_ep, p.client.buf + NODE_BUF_SIZE / 2, NODE_BUF_SIZE, p.client.desc, 0,
 	           CTX(1)));
-	CHECK(drain(p.client.cq, 1) != FI_ECANCELED);
+	CHECK(drain(p.client.cq, 1) != FI_ECANCELED || driver_hides_local_errors());
 	expect_event(p.client.eq, FI_SHUTDOWN, &p.client_ep->fid);
 	expect_event(p.server.eq, FI_SHUTDOWN, &p.server_ep->fid);
 	pair_close(&p);

@@ -69,12 +69,13 @@ TEST(peer_connect_at_once, .on = BOTH)
 		pair_disconnect(&p);
 		connect_peers(&p, round % 2, 0);
 	}
-	expect_no_event(p.client.eq);
-	expect_no_event(p.server.eq);
+	await_cm_traffic();
+	check_no_event(p.client.eq);
+	check_no_event(p.server.eq);
 	pair_close(&p);
 }
 
-TEST(peer_connect_seconds_apart, .on = TWO)
+TEST(peer_connect_seconds_apart, .on = TWO, .concurrent = true)
 {
 	struct pair p;
 
@@ -108,7 +109,8 @@ TEST(a_plain_connect_cannot_take_a_peer_endpoint)
 	p.server_ep = peer_ep(&p.server);
 	name = name_of(&p.server_ep->fid);
 	expect_connect_error(&p.client, &name, FI_ECONNREFUSED);
-	expect_no_event(p.server.eq);
+	await_cm_traffic();
+	check_no_event(p.server.eq);
 	pair_close(&p);
 }
 
@@ -120,7 +122,8 @@ TEST(peer_connect_to_a_peer_that_closes_instead, .on = BOTH)
 	p.client_ep = peer_ep(&p.client);
 	p.server_ep = peer_ep(&p.server);
 	dial_peer(p.client_ep, p.server_ep, "");
-	expect_no_event(p.client.eq);
+	await_cm_traffic();
+	check_no_event(p.client.eq);
 	CLOSE(p.server_ep);
 	p.server_ep = NULL;
 	expect_error(p.client.eq, FI_ECONNREFUSED, &p.client_ep->fid);
@@ -265,7 +268,8 @@ TEST(roce_refuses_an_alternate_path_and_stays_connected, .on = BOTH)
 	CHECK_EQ(SET(p.client_ep, FI_OPT_UCM_ALT_PATH, shorter), -FI_EINVAL);
 	CHECK_EQ(SET(p.client_ep, FI_OPT_UCM_ALT_PATH, path), -FI_EOPNOTSUPP);
 	CHECK_EQ(SET(p.server_ep, FI_OPT_UCM_ALT_PATH, path), -FI_EOPNOTSUPP);
-	expect_no_event(p.client.eq);
+	await_cm_traffic();
+	check_no_event(p.client.eq);
 	CHECK_EQ(counter(&p.client, "sent_lap"), 0);
 	pair_exchange(&p);
 	pair_close(&p);

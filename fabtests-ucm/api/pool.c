@@ -138,8 +138,8 @@ static void await_recycling(const struct pair *p, uint64_t nth)
 {
 	EVENTUALLY(counter(&p->client, "qp_recycled") == nth);
 	EVENTUALLY(counter(&p->server, "qp_recycled") == nth);
-	expect_no_completion(p->client.cq);
-	expect_no_completion(p->server.cq);
+	check_no_completion(p->client.cq);
+	check_no_completion(p->server.cq);
 }
 
 TEST(nothing_of_an_earlier_life_reaches_the_next, .on = TWO, .env = "FI_UCM_QP_POOL=1")

@@ -144,7 +144,8 @@ TEST(an_absent_server_refuses, .on = BOTH)
 	node_open(&client, client_adapter);
 	for (size_t i = 0; i < COUNT_OF(names); i++)
 		expect_connect_error(&client, &names[i], FI_ECONNREFUSED);
-	expect_no_event(client.eq);
+	await_cm_traffic();
+	check_no_event(client.eq);
 	node_close(&client);
 }
 

@@ -44,7 +44,7 @@ TEST(write_and_read, .on = BOTH)
 		CHECK_EQ(expect_completion(p.client.cq, CTX(2)).flags, FI_RMA | FI_READ);
 		CHECK(is_filled(p.client.buf, sizes[i], i + 50));
 	}
-	expect_no_completion(p.server.cq);
+	check_no_completion(p.server.cq);
 	pair_close(&p);
 }
 
@@ -105,7 +105,7 @@ TEST(a_write_with_cq_data_consumes_a_receive, .on = BOTH)
 	CHECK(is_filled(p.server.buf, 3000, 1));
 	CHECK_MEM(p.server.buf + 3000, "inject", 6);
 	expect_completion(p.client.cq, CTX(5));
-	expect_no_completion(p.client.cq);
+	expect_sends_silent(&p.client, p.client_ep);
 	pair_close(&p);
 }
 
@@ -300,7 +300,7 @@ TEST(atomics_that_the_adapter_lacks_are_refused)
 	CHECK_LE(fi_compare_atomicvalid(p.client_ep, FI_UINT64, FI_CSWAP_GT, &count), -1);
 	CHECK_LE(fi_atomic(p.client_ep, buf, 1, desc, 0, t.addr, t.key, FI_UINT64, FI_PROD, NULL),
 	         -1);
-	expect_no_completion(p.client.cq);
+	expect_sends_silent(&p.client, p.client_ep);
 	pair_exchange(&p);
 	pair_close(&p);
 }
@@ -336,6 +336,6 @@ TEST(an_atomic_is_one_element_of_a_registered_region)
 	CHECK_EQ(fi_compare_atomic(p.client_ep, buf, 2, desc, buf, desc, buf, desc, 0, t.addr,
 	                           t.key, FI_UINT64, FI_CSWAP, NULL),
 	         -FI_EMSGSIZE);
-	expect_no_completion(p.client.cq);
+	expect_sends_silent(&p.client, p.client_ep);
 	pair_close(&p);
 }

@@ -32,7 +32,8 @@ TEST(a_thousand_connections_at_once, .on = BOTH, .deadline = 300)
 		OK(fi_shutdown(i % 2 ? crowd.clients[i] : crowd.servers[i], 0));
 	expect_event_on_each(p.server.eq, FI_SHUTDOWN, crowd.servers, crowd.count);
 	expect_event_on_each(p.client.eq, FI_SHUTDOWN, crowd.clients, crowd.count);
-	expect_no_event(p.server.eq);
+	await_cm_traffic();
+	check_no_event(p.server.eq);
 	crowd_close(&crowd);
 	pair_close(&p);
 }
@@ -83,7 +84,7 @@ TEST(a_tiny_cq_under_many_endpoints, .on = BOTH)
 	for (size_t i = 0; i < crowd.count; i++)
 		OK(fi_shutdown(crowd.clients[i], 0));
 	expect_each_once(p.server.cq, FI_ECANCELED, 0, crowd.count * each);
-	expect_no_completion(p.server.cq);
+	check_no_completion(p.server.cq);
 	crowd_close(&crowd);
 	pair_close(&p);
 }

@@ -55,7 +55,7 @@ TEST(a_bad_value_is_named_in_one_line)
 	}
 }
 
-TEST(a_value_that_fits_no_port_is_named)
+TEST(a_value_that_fits_no_port_is_named, .needs = NEED_VM)
 {
 	const char *const bad[][2] = {
 		{ "FI_UCM_DEVICE", "mlx5_9" },
@@ -73,7 +73,7 @@ TEST(a_value_that_fits_no_port_is_named)
 	}
 }
 
-TEST(values_are_taken_as_people_type_them)
+TEST(values_are_taken_as_people_type_them, .needs = NEED_VM)
 {
 	const char *const good[][2] = {
 		{ "FI_UCM_DEVICE", " RXE0:1 , rxeA" },
@@ -87,7 +87,7 @@ TEST(values_are_taken_as_people_type_them)
 		run_with(good[i][0], good[i][1], connect_once);
 }
 
-TEST(the_limits_of_each_range_work)
+TEST(the_limits_of_each_range_work, .needs = NEED_SOFT_ROCE)
 {
 	const char *const edges[][2] = {
 		{ "FI_UCM_QP_SIZE", "16" },  { "FI_UCM_QP_SIZE", "32767" },
@@ -100,7 +100,7 @@ TEST(the_limits_of_each_range_work)
 		run_with(edges[i][0], edges[i][1], connect_once);
 }
 
-TEST(the_device_setting_hides_other_ports, .env = "FI_UCM_DEVICE=rxeB")
+TEST(the_device_setting_hides_other_ports, .env = "FI_UCM_DEVICE=rxeB", .needs = NEED_VM)
 {
 	struct fi_info *info = info_for(hints_for(FI_EP_MSG, NULL), NULL, NULL, 0);
 

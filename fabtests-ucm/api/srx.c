@@ -89,7 +89,7 @@ TEST(a_closed_connection_leaves_the_receives_to_the_others)
 	expect_completion(s.pair.client.cq, CTX(9));
 	drop_connection(&s, 0);
 	expect_completion(server->cq, CTX(1));
-	expect_no_completion(server->cq);
+	check_no_completion(server->cq);
 
 	add_connection(&s, 0, server->cq);
 	OK(fi_injectdata(s.clients[0], "x", 1, 42, 0));

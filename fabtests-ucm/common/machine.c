@@ -48,7 +48,7 @@ bool in_test_vm(void)
 }
 
 /* Soft-RoCE is the driver whose devices name a parent interface. */
-static bool is_soft_roce(const struct adapter *adapter)
+bool is_soft_roce(const struct adapter *adapter)
 {
 	char path[128];
 
@@ -63,17 +63,10 @@ static bool has_userfaultfd(void)
 	return fd >= 0 && close(fd) == 0;
 }
 
-const char *machine_lacks(const struct test *test, bool two)
+static const char *unmet_need(unsigned int needs)
 {
-	const unsigned int needs = test->needs;
-
-	if ((test->destructive || test->restore) && !in_test_vm())
-		return "changes the machine, so it runs only in the VM";
 	if (needs & NEED_VM && !in_test_vm())
 		return "needs the VM's own adapters, or a machine to itself";
-	if (two && !getenv("TEST_SERVER_DEVICE"))
-		return "needs a second adapter";
-	machine_place(two);
 	if (needs & NEED_SOFT_ROCE &&
 	    !(is_soft_roce(client_adapter) && is_soft_roce(server_adapter)))
 		return "needs Soft-RoCE";
@@ -84,4 +77,22 @@ const char *machine_lacks(const struct test *test, bool two)
 	if (needs & NEED_USERFAULTFD && !has_userfaultfd())
 		return "needs userfaultfd";
 	return NULL;
+}
+
+void test_require(unsigned int needs)
+{
+	const char *lack = unmet_need(needs);
+
+	if (lack)
+		test_skip(lack);
+}
+
+const char *machine_lacks(const struct test *test, bool two)
+{
+	if ((test->destructive || test->restore) && !in_test_vm())
+		return "changes the machine, so it runs only in the VM";
+	if (two && !getenv("TEST_SERVER_DEVICE"))
+		return "needs a second adapter";
+	machine_place(two);
+	return unmet_need(test->needs);
 }

@@ -123,11 +123,13 @@ size_t count_threads(void)
 
 size_t count_rdma(const char *resource)
 {
-	/* NOLINTNEXTLINE(cert-env33-c): a fixed command */
-	FILE *summary = popen("exec rdma resource show", "re");
 	size_t count = 0;
 	char word[64];
+	FILE *summary;
 
+	test_require(NEED_VM);
+	/* NOLINTNEXTLINE(cert-env33-c): a fixed command */
+	summary = popen("exec rdma resource show", "re");
 	CHECK(summary);
 	while (fscanf(summary, "%63s", word) == 1) {
 		if (strcmp(word, resource) == 0 && fscanf(summary, "%63s", word) == 1)

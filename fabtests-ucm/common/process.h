@@ -34,7 +34,7 @@ void shell(const char *format, ...) __attribute__((format(printf, 1, 2)));
 /* Descriptors of this process whose link in /proc contains @kind: "", "socket:", "uverbs". */
 size_t count_fds(const char *kind);
 size_t count_threads(void);
-/* The kernel's count of "qp", "cq", "mr", "pd" or "ctx", over all adapters and processes. */
+/* The kernel's count of "qp", "cq", "mr", "pd" or "ctx" in all processes. Implies NEED_VM. */
 size_t count_rdma(const char *resource);
 size_t heap_in_use(void);
 

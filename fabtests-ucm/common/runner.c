@@ -21,6 +21,8 @@
 #define DEFAULT_DEADLINE 120
 #define MAX_RUNS 1024
 #define MAX_LINES_SHOWN 150
+#define STAGGER_POLLS 60
+#define STAGGER_POLL_MS 50
 
 /* One test in one placement. */
 struct run {
@@ -171,6 +173,18 @@ static void show_output(int output)
 	OK(fclose(file));
 }
 
+/* test_skip() ends the output with the reason. */
+static void show_last_line(int output)
+{
+	FILE *file = output_open(output);
+	char line[4096] = "";
+
+	while (fgets(line, sizeof(line), file))
+		;
+	printf("%.*s\n", (int)strcspn(line, "\n"), line);
+	OK(fclose(file));
+}
+
 static void start_run(struct run *run)
 {
 	run->lack = machine_lacks(run->test, run->two);
@@ -198,12 +212,39 @@ static bool finish_run(const struct run *run, size_t number)
 		test->restore();
 
 	passed = status == EXIT_SUCCESS || status == EXIT_SKIP;
-	printf("%s %zu - %s # %s%.2f s\n", passed ? "ok" : "not ok", number, run->name,
-	       status == EXIT_SKIP ? "SKIP " : "", (double)(now_ms() - run->start) / 1000);
-	if (status != EXIT_SUCCESS || getenv("TEST_VERBOSE"))
+	printf("%s %zu - %s # ", passed ? "ok" : "not ok", number, run->name);
+	if (status == EXIT_SKIP) {
+		printf("SKIP ");
+		show_last_line(output);
+	} else {
+		printf("%.2f s\n", (double)(now_ms() - run->start) / 1000);
+	}
+	if (!passed || getenv("TEST_VERBOSE"))
 		show_output(output);
 	close(output);
 	return passed;
+}
+
+static long runnable_threads(void)
+{
+	FILE *file = fopen("/proc/loadavg", "re");
+	char count[16];
+
+	CHECK(file && fscanf(file, "%*s %*s %*s %15[0-9]", count) == 1);
+	OK(fclose(file));
+	return strtol(count, NULL, 10);
+}
+
+/*
+ * Concurrent tests work at first and then wait. If dozens began at once, they would starve each
+ * other until handshakes timed out. The wait is bounded because a test may poll throughout.
+ */
+static void await_idle_processor(void)
+{
+	const long processors = sysconf(_SC_NPROCESSORS_ONLN);
+
+	for (int i = 0; i < STAGGER_POLLS && runnable_threads() > processors; i++)
+		sleep_ms(STAGGER_POLL_MS);
 }
 
 /* libfabric is slow to start, so it starts once, here. The provider reads its settings later. */
@@ -250,8 +291,10 @@ int main(int argc, char **argv)
 	if (run_count)
 		start_libfabric();
 	printf("1..%zu%s\n", run_count, run_count ? "" : " # SKIP no test matches");
-	for (size_t i = 0; i < run_count && runs[i].test->concurrent; i++)
+	for (size_t i = 0; i < run_count && runs[i].test->concurrent; i++) {
+		await_idle_processor();
 		start_run(&runs[i]);
+	}
 	for (size_t i = 0; i < run_count; i++) {
 		if (!runs[i].pid)
 			start_run(&runs[i]);

@@ -58,6 +58,9 @@ enum need {
 
 /* Whether this is the throw-away guest of scripts/vm, with its usual adapters. */
 bool in_test_vm(void);
+bool is_soft_roce(const struct adapter *adapter);
+/* For a helper with needs of its own: skips the running test unless they are met. */
+void test_require(unsigned int needs);
 
 struct test {
 	const char *file, *name;
@@ -67,7 +70,7 @@ struct test {
 	const char *env;
 	/* Start from a new program image, in which libfabric has not yet been called. */
 	bool fresh;
-	/* Touches nothing outside its own processes. All such tests run first, at once. */
+	/* Touches nothing outside its own processes. All such tests run first, together. */
 	bool concurrent;
 	/* Seconds; 0 is 120. */
 	unsigned int deadline;

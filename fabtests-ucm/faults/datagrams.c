@@ -105,7 +105,8 @@ static void scene_close(struct scene *scene)
 {
 	struct stranger *stranger = &scene->stranger;
 
-	expect_no_event(scene->pair.server.eq);
+	await_cm_traffic();
+	check_no_event(scene->pair.server.eq);
 	pair_exchange(&scene->pair);
 	pair_disconnect(&scene->pair);
 	pair_cycle(&scene->pair);
@@ -198,8 +199,11 @@ TEST(oversize_datagrams_are_counted_and_dropped, .on = ONE)
 	scene_open(&scene, false);
 	copy_req(&scene);
 	for (size_t i = 0; i < COUNT_OF(lengths); i++) {
-		put(&scene, DATA_SIZE, 2, lengths[i] - HEADER_SIZE);
-		expect_counted(&scene, lengths[i], "drop_length");
+		const size_t mtu = scene.pair.server.info->nic->link_attr->mtu;
+		const uint32_t len = lengths[i] < mtu ? lengths[i] : (uint32_t)mtu;
+
+		put(&scene, DATA_SIZE, 2, len - HEADER_SIZE);
+		expect_counted(&scene, len, "drop_length");
 	}
 	CHECK_EQ(counter(&scene.pair.server, "cm_qp_recoveries"), 0);
 	scene_close(&scene);

@@ -45,7 +45,7 @@ static void stall_server_towards_client(enum shim_call call)
 	sleep_ms(2000);
 	connect_bystanders(&pair);
 	CHECK(shim_slow_stalled());
-	expect_no_event(pair.client.eq);
+	check_no_event(pair.client.eq);
 
 	shim_slow_release();
 	pair_await(&pair);

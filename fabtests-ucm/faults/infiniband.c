@@ -8,6 +8,7 @@
 
 static void present_infiniband(uint8_t ports)
 {
+	test_require(NEED_SOFT_ROCE);
 	shim_ib_install(ports);
 	shim_events_install();
 	shim_tap_install();
@@ -73,7 +74,7 @@ TEST(service_level_is_used_both_ways, .on = TWO, .env = "FI_UCM_SL=7")
 	pair_close(&pair);
 }
 
-TEST(second_port_is_a_domain_of_its_own, .on = TWO)
+TEST(second_port_is_a_domain_of_its_own, .on = TWO, .needs = NEED_VM)
 {
 	const struct adapter second = { .name = "rxeB:2" };
 	struct pair pair = { 0 };

@@ -90,7 +90,7 @@ static void expect_a_clean_context(struct pair *pair)
 {
 	struct fid_ep *srx = connect_shared(pair, DEPTH);
 
-	expect_no_completion(pair->server.cq);
+	check_no_completion(pair->server.cq);
 	fill_shared(pair, srx, DEPTH);
 	expect_each_once(pair->server.cq, 0, 0, DEPTH);
 	pair_disconnect(pair);

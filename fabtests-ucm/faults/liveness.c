@@ -73,7 +73,7 @@ static void expect_operations_back(const struct node *node)
 		CHECK(got.err && context >= 1 && context <= OPERATIONS && !returned[context]);
 		returned[context] = true;
 	}
-	expect_no_completion(node->cq);
+	check_no_completion(node->cq);
 }
 
 static void expect_ended(struct end *end)
@@ -144,8 +144,8 @@ TEST(killed_peer_leaves_no_room_for_a_probe, .on = TWO, .env = SHORT_KEEPALIVE, 
 	end_close(&end);
 }
 
-TEST(send_to_killed_peer_ends_the_connection_before_any_probe, .on = TWO, .env = LONG_KEEPALIVE,
-     .concurrent = true)
+/* The adapter resends for half of the keepalive, so its error comes first and not FI_ECANCELED. */
+TEST(send_to_killed_peer_ends_the_connection_before_the_keepalive, .on = TWO, .concurrent = true)
 {
 	struct end end;
 	struct peer server = connect_to_quiet_server(&end);
@@ -154,7 +154,7 @@ TEST(send_to_killed_peer_ends_the_connection_before_any_probe, .on = TWO, .env =
 	peer_kill(&server);
 	start_send(&end.node, end.ep, MESSAGE_SIZE, 1);
 	CHECK(next_completion(end.node.cq, PATIENCE_MS, &got));
-	CHECK(got.err && got.context == CTX(1));
+	CHECK(got.err == FI_ETIMEDOUT && got.context == CTX(1));
 	expect_one_shutdown(&end.node, end.ep);
 	end_close(&end);
 }
@@ -187,7 +187,7 @@ static void stay_connected_to_stopped_peer(bool busy)
 	if (busy)
 		post_operations(&end.node, end.ep, true);
 	CHECK(!next_event(end.node.eq, seconds * 1000, &event));
-	expect_no_completion(end.node.cq);
+	check_no_completion(end.node.cq);
 	/* A second probe shows that the first succeeded; under pending sends it never leaves. */
 	EVENTUALLY(counter(&end.node, "probes") >= (busy ? 1 : 2));
 
@@ -343,7 +343,7 @@ static void end_in_order(struct pair *pair, const enum blow order[BLOWS], bool b
 	if (back_to_back)
 		expect_ending(pair);
 	expect_event(pair->server.eq, FI_SHUTDOWN, &pair->server_ep->fid);
-	expect_no_completion(pair->client.cq);
+	check_no_completion(pair->client.cq);
 	CHECK(!next_event(pair->client.eq, 0, &event) && !next_event(pair->server.eq, 0, &event));
 	pair_disconnect(pair);
 }

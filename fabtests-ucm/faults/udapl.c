@@ -3,7 +3,7 @@
  * The provider and the distribution's uDAPL, in both roles. On one adapter the provider sees
  * RoCE and only uDAPL gets LIDs; on two, both see InfiniBand, which is where uDAPL is used.
  */
-#include <limits.h>
+#include <sys/mman.h>
 #include <unistd.h>
 
 #include "udapl_side.h"
@@ -28,21 +28,34 @@ enum ending {
 	NO_CONNECTION, /* datagram endpoints have none to end */
 };
 
+#define REGISTRY_LINE "%s u2.0 nonthreadsafe default libdaploucm.so.2 dapl.2.0 \"%s 1\" \"\"\n"
+
 /* Both processes follow this. */
 static struct {
 	enum ending ending;
 	enum shim_op we_lose, it_loses;
 } plan;
 
-/* libdat reads the variable when it is loaded, so setting it takes a new program image. */
+/*
+ * Offers uDAPL's ucm provider on each adapter, under the adapter's own name. libdat reads the
+ * variable when it is loaded, so setting it takes a new program image.
+ */
 __attribute__((constructor)) static void use_own_registry(int argc, char **argv)
 {
-	const char *source = getenv("UCM_SRC");
-	char path[PATH_MAX];
+	const char *const devices[] = { getenv("TEST_DEVICE"), getenv("TEST_CLIENT_DEVICE"),
+		                        getenv("TEST_SERVER_DEVICE") };
+	char path[32];
+	int fd;
 
-	if (getenv("DAT_OVERRIDE") || !source)
+	if (getenv("DAT_OVERRIDE") || !devices[0])
 		return;
-	(void)snprintf(path, sizeof(path), "%s/fabtests-ucm/faults/dat.conf", source);
+	fd = memfd_create("dat.conf", 0);
+	CHECK_GE(fd, 0);
+	for (size_t i = 0; i < COUNT_OF(devices); i++) {
+		if (devices[i] && (i == 0 || strcmp(devices[i], devices[0]) != 0))
+			CHECK_GE(dprintf(fd, REGISTRY_LINE, devices[i], devices[i]), 1);
+	}
+	(void)snprintf(path, sizeof(path), "/proc/self/fd/%d", fd);
 	OK(setenv("DAT_OVERRIDE", path, 1));
 	OK(execv("/proc/self/exe", argv));
 }
@@ -492,7 +505,7 @@ TEST(udapl_is_never_sent_an_unknown_op, .on = TWO, .env = SHORT_KEEPALIVE)
 	shim_ib_gid(path.remote_lid, path.remote_gid);
 	CHECK_EQ(fi_setopt(&end.ep->fid, FI_OPT_ENDPOINT, FI_OPT_UCM_ALT_PATH, &path, sizeof(path)),
 	         -FI_EOPNOTSUPP);
-	expect_no_event(end.node.eq);
+	check_no_event(end.node.eq);
 	converse(&end, &it);
 	end_close(&end);
 }
