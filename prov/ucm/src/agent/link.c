@@ -27,7 +27,7 @@ static void alias_choose(const struct ucm_dial *dial, const struct ucm_path *pat
 static int target_dial(struct ucm_link *link, const struct ucm_addr *target)
 {
 	struct ucm_agent *agent = link->agent;
-	struct ucm_cm_dial dial = {
+	struct ucm_cm_connect_attr dial = {
 		.port = target->port,
 		.local_port = link->dial.reserved_port,
 		.datagram = !link->qp,
@@ -128,7 +128,7 @@ static int connect_plain(struct ucm_link *link)
 }
 
 int ucm_link_connect(struct ucm_link *link, const struct ucm_dial *dial, struct ucm_qp *qp,
-                     const struct ucm_cm_offer *offer)
+                     const struct ucm_cm_conn_param *offer)
 {
 	struct ucm_agent *agent = link->agent;
 	int err;
@@ -155,7 +155,7 @@ int ucm_link_connect(struct ucm_link *link, const struct ucm_dial *dial, struct 
 	return err;
 }
 
-int ucm_link_accept(struct ucm_link *link, struct ucm_qp *qp, const struct ucm_cm_offer *offer)
+int ucm_link_accept(struct ucm_link *link, struct ucm_qp *qp, const struct ucm_cm_conn_param *offer)
 {
 	struct ucm_agent *agent = link->agent;
 	int err = 0;

@@ -89,7 +89,7 @@ struct ucm_link {
 
 	/* Kept by a side that dials, in case its peer has to be looked up again. */
 	struct ucm_dial dial;
-	struct ucm_cm_offer offer;
+	struct ucm_cm_conn_param offer;
 	uint8_t offer_data[UCM_CM_DATA_MAX];
 	struct ucm_addr target;
 	struct ucm_lookup lookup;
@@ -108,8 +108,9 @@ void ucm_link_init(struct ucm_link *link, struct ucm_agent *agent, const struct 
 
 /* @qp is NULL for a UD handshake. After success there is a final event, unless the owner closes. */
 int ucm_link_connect(struct ucm_link *link, const struct ucm_dial *dial, struct ucm_qp *qp,
-                     const struct ucm_cm_offer *offer);
-int ucm_link_accept(struct ucm_link *link, struct ucm_qp *qp, const struct ucm_cm_offer *offer);
+                     const struct ucm_cm_conn_param *offer);
+int ucm_link_accept(struct ucm_link *link, struct ucm_qp *qp,
+                    const struct ucm_cm_conn_param *offer);
 int ucm_link_reject(struct ucm_link *link, const void *data, size_t len);
 /*
  * Ends the link in any state and tells the peer. A QP that the engine has had connected is stopped

@@ -110,14 +110,14 @@ static bool data_fits(const void *data, size_t len)
 	return len <= UCM_CM_DATA_MAX && (data || !len);
 }
 
-static bool param_is_valid(const struct ucm_cm_offer *param)
+static bool param_is_valid(const struct ucm_cm_conn_param *param)
 {
 	return data_fits(param->data, param->data_len) && param->data_qpn &&
 	       param->data_qpn <= UCM_WIRE_24_BITS;
 }
 
-int ucm_cm_connect(struct ucm_cm *cm, const struct ucm_cm_dial *attr,
-                   const struct ucm_cm_offer *param, void *owner, uint64_t now, uint32_t *id,
+int ucm_cm_connect(struct ucm_cm *cm, const struct ucm_cm_connect_attr *attr,
+                   const struct ucm_cm_conn_param *param, void *owner, uint64_t now, uint32_t *id,
                    uint16_t *local_port)
 {
 	struct ucm_cm_conn *conn;
@@ -137,7 +137,8 @@ int ucm_cm_connect(struct ucm_cm *cm, const struct ucm_cm_dial *attr,
 	return 0;
 }
 
-int ucm_cm_accept(struct ucm_cm *cm, uint32_t id, const struct ucm_cm_offer *param, uint64_t now)
+int ucm_cm_accept(struct ucm_cm *cm, uint32_t id, const struct ucm_cm_conn_param *param,
+                  uint64_t now)
 {
 	if (!param_is_valid(param))
 		return -EINVAL;
@@ -146,7 +147,7 @@ int ucm_cm_accept(struct ucm_cm *cm, uint32_t id, const struct ucm_cm_offer *par
 
 int ucm_cm_reject(struct ucm_cm *cm, uint32_t id, const void *data, size_t len, uint64_t now)
 {
-	struct ucm_cm_offer param = { .data = data, .data_len = len };
+	struct ucm_cm_conn_param param = { .data = data, .data_len = len };
 
 	if (!data_fits(data, len))
 		return -EINVAL;

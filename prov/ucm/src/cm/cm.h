@@ -63,14 +63,14 @@ struct ucm_cm_depth {
 };
 
 /* This side's half of a connect or an accept. */
-struct ucm_cm_offer {
+struct ucm_cm_conn_param {
 	uint32_t data_qpn;
 	struct ucm_cm_depth depth; /* upper bounds, which the peer's message may lower */
 	const void *data;
 	size_t data_len;
 };
 
-struct ucm_cm_dial {
+struct ucm_cm_connect_attr {
 	struct ucm_cm_route route;
 	struct ucm_cm_alias alias;
 	uint16_t port;
@@ -262,11 +262,12 @@ void ucm_cm_unbind(struct ucm_cm *cm, struct ucm_cm_listener *listener);
  * the limit of records, -EADDRNOTAVAIL if the peer is uDAPL and no 16-bit port is free, and
  * -ESHUTDOWN after ucm_cm_close_all(). A UD handshake gets no qp_connect.
  */
-int ucm_cm_connect(struct ucm_cm *cm, const struct ucm_cm_dial *attr,
-                   const struct ucm_cm_offer *param, void *owner, uint64_t now, uint32_t *id,
+int ucm_cm_connect(struct ucm_cm *cm, const struct ucm_cm_connect_attr *attr,
+                   const struct ucm_cm_conn_param *param, void *owner, uint64_t now, uint32_t *id,
                    uint16_t *local_port);
 /* -EINVAL if the offer serves fewer reads than a requester that cannot be told so will issue. */
-int ucm_cm_accept(struct ucm_cm *cm, uint32_t id, const struct ucm_cm_offer *param, uint64_t now);
+int ucm_cm_accept(struct ucm_cm *cm, uint32_t id, const struct ucm_cm_conn_param *param,
+                  uint64_t now);
 int ucm_cm_reject(struct ucm_cm *cm, uint32_t id, const void *data, size_t len, uint64_t now);
 /* Ends the connection in any state and tells the peer. Cannot run out of memory. */
 int ucm_cm_close(struct ucm_cm *cm, uint32_t id, uint64_t now);

@@ -134,9 +134,9 @@ static inline void ucm_set_time(struct ucm_cm *cm, uint64_t now)
 /* What drives a record through the state table. Each event sets the fields that it needs. */
 struct ucm_cm_input {
 	const struct ucm_msg *msg;
-	const struct ucm_cm_offer *param; /* accept; also the data of a reject */
-	enum ucm_reason reason;           /* what to tell the peer of a close */
-	enum ucm_cm_cause cause;          /* what to tell the owner, if @notify */
+	const struct ucm_cm_conn_param *param; /* accept; also the data of a reject */
+	enum ucm_reason reason;                /* what to tell the peer of a close */
+	enum ucm_cm_cause cause;               /* what to tell the owner, if @notify */
 	bool notify;
 };
 

@@ -30,7 +30,7 @@ static struct ucm_cm_depth depth_limit(const struct ucm_cm *cm, bool datagram)
 	return datagram ? none : cm->config.depth;
 }
 
-static void take_param(struct ucm_cm_conn *conn, const struct ucm_cm_offer *param)
+static void take_param(struct ucm_cm_conn *conn, const struct ucm_cm_conn_param *param)
 {
 	conn->data_qpn = param->data_qpn;
 	conn->depth.responder = MIN(conn->depth.responder, param->depth.responder);
@@ -57,8 +57,9 @@ static int choose_port(struct ucm_cm *cm, struct ucm_cm_conn *conn)
 	return 0;
 }
 
-int ucm_handshake_connect(struct ucm_cm *cm, const struct ucm_cm_dial *attr,
-                          const struct ucm_cm_offer *param, void *owner, struct ucm_cm_conn **conn)
+int ucm_handshake_connect(struct ucm_cm *cm, const struct ucm_cm_connect_attr *attr,
+                          const struct ucm_cm_conn_param *param, void *owner,
+                          struct ucm_cm_conn **conn)
 {
 	struct ucm_peer *peer = ucm_peer_get(cm, &attr->route);
 	struct ucm_cm_conn *made;

@@ -6,8 +6,9 @@
 #include "cm/engine.h"
 
 /* For ucm_cm_connect(), which has checked the arguments. */
-int ucm_handshake_connect(struct ucm_cm *cm, const struct ucm_cm_dial *attr,
-                          const struct ucm_cm_offer *param, void *owner, struct ucm_cm_conn **conn);
+int ucm_handshake_connect(struct ucm_cm *cm, const struct ucm_cm_connect_attr *attr,
+                          const struct ucm_cm_conn_param *param, void *owner,
+                          struct ucm_cm_conn **conn);
 /* A REQ that no record knows: gives it to a listener, puts it off or rejects it. */
 void ucm_handshake_request(struct ucm_cm *cm, struct ucm_peer *peer, const struct ucm_msg *req);
 /* Makes a dialling record the accepting side of @req, with the offer that it dialled with. */

@@ -64,7 +64,7 @@ static void handshakes_discard(struct ucm_ep *ep)
 
 /* What a connect and an accept have in common. */
 static int offer_prepare(struct ucm_ep *ep, const void *data, size_t len,
-                         struct ucm_cm_offer *offer)
+                         struct ucm_cm_conn_param *offer)
 {
 	struct ucm_eq *fallback = ep->domain->eq;
 	int err = ucm_cm_data_check(data, len);
@@ -83,7 +83,7 @@ static int offer_prepare(struct ucm_ep *ep, const void *data, size_t len,
 	if (err)
 		return err;
 	handshakes_reap(ep);
-	*offer = (struct ucm_cm_offer){
+	*offer = (struct ucm_cm_conn_param){
 		.data_qpn = ep->qp->qp->qp_num,
 		.data = data,
 		.data_len = len,
@@ -115,7 +115,7 @@ static int dial_prepare(struct ucm_ep *ep, const void *addr, struct ucm_dial *di
 }
 
 static int dgram_connect(struct ucm_ep *ep, struct ucm_connection *conn,
-                         const struct ucm_dial *dial, const struct ucm_cm_offer *offer)
+                         const struct ucm_dial *dial, const struct ucm_cm_conn_param *offer)
 {
 	const int err = ucm_link_connect(&conn->link, dial, NULL, offer);
 
@@ -125,7 +125,7 @@ static int dgram_connect(struct ucm_ep *ep, struct ucm_connection *conn,
 }
 
 static int msg_connect(struct ucm_ep *ep, struct ucm_connection *conn, const struct ucm_dial *dial,
-                       const struct ucm_cm_offer *offer)
+                       const struct ucm_cm_conn_param *offer)
 {
 	int err;
 
@@ -144,7 +144,7 @@ static int msg_connect(struct ucm_ep *ep, struct ucm_connection *conn, const str
 
 static int connect_locked(struct ucm_ep *ep, const void *addr, const void *data, size_t len)
 {
-	struct ucm_cm_offer offer;
+	struct ucm_cm_conn_param offer;
 	struct ucm_dial dial;
 	struct ucm_connection *conn;
 	int err = offer_prepare(ep, data, len, &offer);
@@ -182,7 +182,7 @@ static int ep_connect(struct fid_ep *fid, const void *addr, const void *data, si
 static int accept_locked(struct ucm_ep *ep, const void *data, size_t len)
 {
 	struct ucm_connection *conn = ep->conn;
-	struct ucm_cm_offer offer;
+	struct ucm_cm_conn_param offer;
 	int err = offer_prepare(ep, data, len, &offer);
 
 	if (err)

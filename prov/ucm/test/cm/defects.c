@@ -225,10 +225,10 @@ Test(defects, unchecked_lengths)
 {
 	struct ucm_cm_route from = host_route(FAR, NEAR);
 	uint8_t bytes[UCM_CM_DATAGRAM_MAX];
-	struct ucm_cm_offer param = { .data_qpn = 1,
-		                      .data = bytes,
-		                      .data_len = UCM_CM_DATA_MAX + 1 };
-	struct ucm_cm_dial to = far_attr();
+	struct ucm_cm_conn_param param = { .data_qpn = 1,
+		                           .data = bytes,
+		                           .data_len = UCM_CM_DATA_MAX + 1 };
+	struct ucm_cm_connect_attr to = far_attr();
 	struct ucm_msg req = new_req();
 	struct link *link;
 
@@ -311,7 +311,7 @@ Test(defects, wrong_reject_event)
 
 Test(defects, lid_only_handles)
 {
-	struct ucm_cm_dial to = far_attr();
+	struct ucm_cm_connect_attr to = far_attr();
 
 	begin_connect_with(&to);
 	to.route.lid++;

@@ -8,7 +8,7 @@ TestSuite(failure, .init = rig_start, .fini = rig_stop);
 static void connect_and_close(void)
 {
 	struct ucm_cm_binding binding = { .remote_lid = 9 };
-	struct ucm_cm_dial to = far_attr();
+	struct ucm_cm_connect_attr to = far_attr();
 	struct ucm_cm_listener *listener;
 	struct ucm_msg req = new_req();
 	struct link *active;
@@ -89,7 +89,7 @@ Test(failure, a_proposal_without_memory_changes_nothing)
 
 Test(failure, a_host_without_memory_loses_only_the_datagram)
 {
-	struct ucm_cm_dial to = far_attr();
+	struct ucm_cm_connect_attr to = far_attr();
 	struct ucm_msg req = new_req();
 	struct link *link;
 
@@ -133,17 +133,17 @@ Test(failure, each_reason_has_its_cause)
 
 Test(failure, bad_connects_are_refused)
 {
-	const struct ucm_cm_offer offers[] = {
+	const struct ucm_cm_conn_param offers[] = {
 		{ .data_qpn = 0 },
 		{ .data_qpn = 1 << 24 },
 		{ .data_qpn = 1, .data_len = 1 },
 	};
-	const struct ucm_cm_dial attrs[] = {
+	const struct ucm_cm_connect_attr attrs[] = {
 		{ .port = 0 },
 		{ .port = 1, .peer_connect = true },
 		{ .port = 1, .peer_connect = true, .local_port = 1, .datagram = true },
 	};
-	struct ucm_cm_dial to = far_attr();
+	struct ucm_cm_connect_attr to = far_attr();
 	struct link *link;
 	uint16_t port;
 	uint32_t id;

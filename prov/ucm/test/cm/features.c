@@ -12,7 +12,7 @@ TestSuite(datagram, .init = rig_start, .fini = rig_stop);
 
 static struct link *dial_peer(bool peer_connect)
 {
-	struct ucm_cm_dial to = far_attr();
+	struct ucm_cm_connect_attr to = far_attr();
 
 	to.local_port = OUR_PORT;
 	to.peer_connect = peer_connect;
@@ -85,10 +85,10 @@ Test(peer_connect, is_refused_for_a_datagram_req_and_for_its_own_echo)
 	expect_log("REQ REJ_CM");
 
 	rig.datagram = false;
-	begin_connect_with(&(struct ucm_cm_dial){ .route = host_route(FAR, NEAR),
-	                                          .port = OUR_PORT,
-	                                          .local_port = OUR_PORT,
-	                                          .peer_connect = true });
+	begin_connect_with(&(struct ucm_cm_connect_attr){ .route = host_route(FAR, NEAR),
+	                                                  .port = OUR_PORT,
+	                                                  .local_port = OUR_PORT,
+	                                                  .peer_connect = true });
 	rig.far.incarnation = rig.cm->incarnation;
 	hear_peer_req();
 	expect_log("REQ REJ_CM");

@@ -187,7 +187,7 @@ Test(listener, requests_outlive_it)
 
 Test(listener, an_accept_only_lowers_the_read_depth)
 {
-	struct ucm_cm_offer param = { .data_qpn = 1, .depth = { 200, 1 } };
+	struct ucm_cm_conn_param param = { .data_qpn = 1, .depth = { 200, 1 } };
 	struct ucm_msg req = new_req();
 
 	req.depth = (struct ucm_cm_depth){ .responder = 100, .initiator = 3 };
@@ -203,7 +203,7 @@ Test(listener, an_accept_only_lowers_the_read_depth)
 
 Test(listener, udapl_gets_the_reads_that_it_will_issue_or_a_reject)
 {
-	struct ucm_cm_offer param = { .data_qpn = 1, .depth = { 3, 3 } };
+	struct ucm_cm_conn_param param = { .data_qpn = 1, .depth = { 3, 3 } };
 	struct ucm_msg req;
 
 	rig.far.incarnation = UDAPL;
@@ -218,7 +218,7 @@ Test(listener, udapl_gets_the_reads_that_it_will_issue_or_a_reject)
 
 Test(listener, ports_go_beyond_16_bits_only_for_peers_that_may_take_them)
 {
-	struct ucm_cm_dial to = far_attr();
+	struct ucm_cm_connect_attr to = far_attr();
 	struct link *link;
 	uint16_t port;
 	int err;

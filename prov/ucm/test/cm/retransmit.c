@@ -270,7 +270,7 @@ Test(retransmit, timewait_wakes_once_for_many)
 
 Test(retransmit, exit_closes_everything_and_refuses_more)
 {
-	struct ucm_cm_dial to = far_attr();
+	struct ucm_cm_connect_attr to = far_attr();
 	struct ucm_msg req;
 	struct link *link;
 
@@ -290,7 +290,7 @@ Test(retransmit, exit_closes_everything_and_refuses_more)
 
 Test(retransmit, at_the_limit_the_oldest_ended_record_gives_way)
 {
-	struct ucm_cm_dial to = far_attr();
+	struct ucm_cm_connect_attr to = far_attr();
 	struct link *first, *link;
 	struct ucm_msg req;
 

@@ -7,7 +7,7 @@
 
 struct rig rig;
 
-const struct ucm_cm_offer near_param = { .data_qpn = NEAR_QPN, .depth = { 8, 8 } };
+const struct ucm_cm_conn_param near_param = { .data_qpn = NEAR_QPN, .depth = { 8, 8 } };
 
 static void note(const char *word)
 {
@@ -201,9 +201,9 @@ uint64_t await(const char *word)
 	return rig.now - before;
 }
 
-struct ucm_cm_dial far_attr(void)
+struct ucm_cm_connect_attr far_attr(void)
 {
-	struct ucm_cm_dial to = {
+	struct ucm_cm_connect_attr to = {
 		.route = host_route(FAR, NEAR),
 		.port = SERVICE,
 		.datagram = rig.datagram,
@@ -213,7 +213,7 @@ struct ucm_cm_dial far_attr(void)
 	return to;
 }
 
-struct link *begin_connect_with(const struct ucm_cm_dial *to)
+struct link *begin_connect_with(const struct ucm_cm_connect_attr *to)
 {
 	check(!host_connect(rig.host, to, &near_param, &rig.link), "a connect can be begun");
 	rig.near.id = rig.link->id;
@@ -227,7 +227,7 @@ struct link *begin_connect_with(const struct ucm_cm_dial *to)
 
 struct link *begin_connect(void)
 {
-	struct ucm_cm_dial to = far_attr();
+	struct ucm_cm_connect_attr to = far_attr();
 
 	return begin_connect_with(&to);
 }

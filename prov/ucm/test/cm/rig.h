@@ -71,10 +71,10 @@ uint64_t tick(void);
 /* Runs timers until @word is in the log, for at most ten minutes. Returns how long that took. */
 uint64_t await(const char *word);
 
-extern const struct ucm_cm_offer near_param;
-struct ucm_cm_dial far_attr(void);
+extern const struct ucm_cm_conn_param near_param;
+struct ucm_cm_connect_attr far_attr(void);
 /* Each of these begins a new connection. */
-struct link *begin_connect_with(const struct ucm_cm_dial *attr);
+struct link *begin_connect_with(const struct ucm_cm_connect_attr *attr);
 struct link *begin_connect(void);
 struct ucm_msg new_req(void);
 struct link *get_request(void);

@@ -38,16 +38,16 @@ static void adopt(struct end *end, struct link *link)
 	end->world->end_count++;
 }
 
-static struct ucm_cm_offer make_param(const struct end *end, uint8_t data[UCM_CM_DATA_MAX])
+static struct ucm_cm_conn_param make_param(const struct end *end, uint8_t data[UCM_CM_DATA_MAX])
 {
 	verify_fill(end, data);
-	return (struct ucm_cm_offer){ end_qpn(end), end->depth, data, end->data_len };
+	return (struct ucm_cm_conn_param){ end_qpn(end), end->depth, data, end->data_len };
 }
 
 static void decide(struct end *end)
 {
 	uint8_t data[UCM_CM_DATA_MAX];
-	struct ucm_cm_offer param = make_param(end, data);
+	struct ucm_cm_conn_param param = make_param(end, data);
 
 	if (chance(&end->world->sim, 15)) {
 		end->rejected = true;
@@ -248,10 +248,10 @@ void app_listen(struct node *node, uint32_t slot)
 	ucm_cm_listen(listener->cm, listener->backlog);
 }
 
-static struct end *begin_connect(const struct node *node, const struct ucm_cm_dial *to)
+static struct end *begin_connect(const struct node *node, const struct ucm_cm_connect_attr *to)
 {
 	uint8_t data[UCM_CM_DATA_MAX];
-	struct ucm_cm_offer param;
+	struct ucm_cm_conn_param param;
 	struct link *link;
 	struct end *end;
 	int err;
@@ -272,7 +272,7 @@ static struct end *begin_connect(const struct node *node, const struct ucm_cm_di
 static void connect_some(struct node *node)
 {
 	struct world *world = node->world;
-	struct ucm_cm_dial to = {
+	struct ucm_cm_connect_attr to = {
 		.route = host_route(choose(&world->sim, world->node_count), node->net.number),
 		.port = WORLD_PORT + (chance(&world->sim, 20) ? choose(&world->sim, 3) : 0),
 		.datagram = chance(&world->sim, 15),
@@ -297,7 +297,7 @@ static struct end *peer_connect_first(struct node *node)
 {
 	struct world *world = node->world;
 	struct node *other = &world->nodes[choose(&world->sim, world->node_count)];
-	struct ucm_cm_dial to = {
+	struct ucm_cm_connect_attr to = {
 		.route = host_route(other->net.number, node->net.number),
 		.peer_connect = true,
 	};
@@ -312,7 +312,7 @@ static struct end *peer_connect_first(struct node *node)
 static void peer_connect_back(struct end *first)
 {
 	struct node *node = &first->world->nodes[host_number(&first->attr.route)];
-	struct ucm_cm_dial to = {
+	struct ucm_cm_connect_attr to = {
 		.route = host_route(first->link->host->number, node->net.number),
 		.port = first->attr.local_port,
 		.local_port = first->attr.port,

@@ -202,8 +202,8 @@ static void begin_connect(struct machine *machine)
 	const struct cluster_plan *plan = cluster->plan;
 	uint32_t self = machine->host->number;
 	uint32_t target = plan->all_to_all ? (self + 1 + machine->begun) % plan->hosts : 0;
-	struct ucm_cm_dial to = { .route = host_route(target, self), .port = PORT };
-	struct ucm_cm_offer param = { .data_qpn = ++cluster->connects };
+	struct ucm_cm_connect_attr to = { .route = host_route(target, self), .port = PORT };
+	struct ucm_cm_conn_param param = { .data_qpn = ++cluster->connects };
 	struct link *link;
 
 	machine->app.busy_until += plan->qp_cost * 2 / 3;
@@ -225,7 +225,7 @@ static void do_job(struct machine *machine)
 	} else {
 		machine->app.busy_until +=
 		        plan->qp_cost + ucm_random_below(&cluster->random, plan->accept_spread);
-		link_accept(link, &(struct ucm_cm_offer){ .data_qpn = 1 });
+		link_accept(link, &(struct ucm_cm_conn_param){ .data_qpn = 1 });
 	}
 	link_qp_ready(link, 0);
 }

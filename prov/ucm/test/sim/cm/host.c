@@ -393,8 +393,8 @@ void host_receive(struct host *host, const struct packet *packet)
 	host_stop_qps(host);
 }
 
-int host_connect(struct host *host, const struct ucm_cm_dial *attr,
-                 const struct ucm_cm_offer *param, struct link **link)
+int host_connect(struct host *host, const struct ucm_cm_connect_attr *attr,
+                 const struct ucm_cm_conn_param *param, struct link **link)
 {
 	struct link *made = new_link(host, &attr->route, attr->datagram);
 	int err;
@@ -427,7 +427,7 @@ static int settle(struct link *link, const struct link *before, int err)
 	return err;
 }
 
-int link_accept(struct link *link, const struct ucm_cm_offer *param)
+int link_accept(struct link *link, const struct ucm_cm_conn_param *param)
 {
 	struct link before = *link;
 

@@ -104,9 +104,9 @@ void host_stop_qps(struct host *host);
 void host_receive(struct host *host, const struct packet *packet);
 
 /* These wrap the engine's calls, and return what they return. */
-int host_connect(struct host *host, const struct ucm_cm_dial *attr,
-                 const struct ucm_cm_offer *param, struct link **link);
-int link_accept(struct link *link, const struct ucm_cm_offer *param);
+int host_connect(struct host *host, const struct ucm_cm_connect_attr *attr,
+                 const struct ucm_cm_conn_param *param, struct link **link);
+int link_accept(struct link *link, const struct ucm_cm_conn_param *param);
 int link_reject(struct link *link, const void *data, size_t len);
 int link_close(struct link *link);
 int link_qp_ready(struct link *link, int err);

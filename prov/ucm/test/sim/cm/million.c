@@ -86,10 +86,10 @@ static void carry(const struct side *from, const struct side *to)
 
 static void shake_hands(long count)
 {
-	static const struct ucm_cm_offer param = { .data_qpn = 1,
-		                                   .data = "greeting",
-		                                   .data_len = 8 };
-	struct ucm_cm_dial attr = { .route = client.route, .port = PORT };
+	static const struct ucm_cm_conn_param param = { .data_qpn = 1,
+		                                        .data = "greeting",
+		                                        .data_len = 8 };
+	struct ucm_cm_connect_attr attr = { .route = client.route, .port = PORT };
 	long wanted = server.established + count;
 	uint16_t port;
 

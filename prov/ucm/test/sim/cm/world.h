@@ -35,7 +35,7 @@ struct end {
 	struct world *world;
 	struct link *link;
 	struct end *twin; /* the other dialler of a peer connect */
-	struct ucm_cm_dial attr;
+	struct ucm_cm_connect_attr attr;
 	struct ucm_cm_depth depth;
 	uint32_t requests; /* raised by this connect */
 	uint32_t loaded;   /* a bit for the LID of each alternate path that it has loaded */
