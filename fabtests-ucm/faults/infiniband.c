@@ -313,3 +313,79 @@ TEST(refused_alternate_path_changes_nothing, .on = TWO)
 	load_path(&pair, 2);
 	pair_close(&pair);
 }
+
+static void expect_path_refused(const struct pair *pair, uint8_t local_port)
+{
+	OK(propose(pair, local_port, SECOND_PORT));
+	CHECK_EQ(path_event(&pair->client, pair->client_ep, FI_UCM_ALT_PATH_DONE), FI_ECONNREFUSED);
+	CHECK_EQ(data_qp(server_adapter).mask & IBV_QP_ALT_PATH, 0);
+	pair_exchange(pair);
+}
+
+TEST(alternate_path_avoids_a_port_that_is_left_out, .on = TWO, .env = "FI_UCM_DEVICE=rxeA,rxeB:1",
+     .needs = NEED_VM, .concurrent = true)
+{
+	struct pair pair;
+
+	present_infiniband(2);
+	pair_open(&pair);
+	expect_path_refused(&pair, 2);
+	load_path(&pair, 1);
+	pair_close(&pair);
+}
+
+static struct fid_ep *open_single_path(const struct node *node, struct fi_info *info)
+{
+	struct fid_ep *ep = ep_create(node, info);
+	bool value = true;
+	size_t len = sizeof(value);
+
+	CHECK_EQ(fi_setopt(&ep->fid, FI_OPT_ENDPOINT, FI_OPT_UCM_SINGLE_PATH, &(uint8_t){ 2 }, 1),
+	         -FI_EINVAL);
+	OK(fi_setopt(&ep->fid, FI_OPT_ENDPOINT, FI_OPT_UCM_SINGLE_PATH, &value, len));
+	OK(fi_ep_bind(ep, &node->cq->fid, FI_TRANSMIT | FI_RECV));
+	OK(fi_enable(ep));
+	value = false;
+	CHECK_EQ(fi_setopt(&ep->fid, FI_OPT_ENDPOINT, FI_OPT_UCM_SINGLE_PATH, &value, len),
+	         -FI_EOPBADSTATE);
+	OK(fi_getopt(&ep->fid, FI_OPT_ENDPOINT, FI_OPT_UCM_SINGLE_PATH, &value, &len));
+	CHECK(value);
+	return ep;
+}
+
+TEST(single_path_acceptor_refuses_proposals, .on = TWO, .needs = NEED_SOFT_ROCE, .concurrent = true)
+{
+	struct fi_info *request;
+	struct pair pair;
+
+	present_infiniband(2);
+	pair_listen(&pair);
+	pair.client_ep = connect_to(&pair.client, &pair.name);
+	request = expect_event(pair.server.eq, FI_CONNREQ, NULL).info;
+	pair.server_ep = open_single_path(&pair.server, request);
+	fi_freeinfo(request);
+	OK(fi_accept(pair.server_ep, NULL, 0));
+	pair_await(&pair);
+	expect_path_refused(&pair, 2);
+	pair_close(&pair);
+}
+
+TEST(single_path_client_neither_proposes_nor_loads, .on = TWO, .needs = NEED_SOFT_ROCE,
+     .concurrent = true)
+{
+	const struct fi_ucm_alt_path path = { .remote_lid =
+		                                      SECOND_PORT + adapter_lid(client_adapter),
+		                              .local_port = 2 };
+	struct pair pair;
+
+	present_infiniband(2);
+	pair_listen(&pair);
+	pair.client_ep = open_single_path(&pair.client, NULL);
+	pair_connect(&pair);
+	CHECK_EQ(propose(&pair, 2, SECOND_PORT), -FI_EOPBADSTATE);
+	OK(fi_setopt(&pair.server_ep->fid, FI_OPT_ENDPOINT, FI_OPT_UCM_ALT_PATH, &path,
+	             sizeof(path)));
+	CHECK_EQ(path_event(&pair.server, pair.server_ep, FI_UCM_ALT_PATH_DONE), FI_ECONNREFUSED);
+	CHECK_EQ(data_qp(client_adapter).mask & IBV_QP_ALT_PATH, 0);
+	pair_close(&pair);
+}

@@ -40,6 +40,11 @@ void shim_lid_install(void);
 void shim_ib_install(uint8_t ports);
 /* Sets the top bits of every LID, as a subnet manager that renumbers would. */
 void shim_ib_renumber(uint16_t base);
+/*
+ * Makes the port with @lid a virtual function: it needs a GRH on its paths, and a datagram that
+ * reaches it without one arrives empty. Every port then takes a GRH that has the right GID.
+ */
+void shim_ib_require_grh(uint16_t lid);
 void shim_ib_gid(uint16_t lid, uint8_t gid[16]);
 
 /* tables.c: tables that Soft-RoCE cannot have. */

@@ -12,10 +12,13 @@
 /* RoCE carries neither the SL nor the source port, so the IP traffic class does. */
 #define TCLASS_SL_SHIFT 4
 #define TCLASS_SECOND_PORT 0x04U
+#define TCLASS_HAS_GRH 0x08U
+#define GRH_VERSION 0x60000000U
 
 static struct shim_verbs next;
 static uint8_t ib_ports; /* 0 where the port stays Ethernet */
 static _Atomic uint16_t lid_base;
+static uint16_t virtual_lid;
 
 static struct ibv_gid_entry ipv4_gid(struct ibv_context *context)
 {
@@ -49,26 +52,35 @@ static bool is_ib_port(uint8_t port)
 
 static bool is_ib_path(const struct ibv_ah_attr *path)
 {
-	return !path->is_global && path->dlid && is_ib_port(path->port_num);
+	uint8_t gid[16];
+
+	shim_ib_gid(path->dlid, gid);
+	if (path->is_global && (!virtual_lid || memcmp(path->grh.dgid.raw, gid, sizeof(gid)) != 0))
+		return false;
+	return path->dlid && is_ib_port(path->port_num);
 }
 
 /* Returns false for a path that the presented port would refuse. */
 static bool route_by_lid(struct ibv_context *context, struct ibv_ah_attr *path)
 {
 	struct ibv_gid_entry own = ipv4_gid(context);
+	const bool has_grh = ib_ports && path->is_global;
 
 	if (ib_ports && !is_ib_path(path))
 		return false;
+	if (virtual_lid && !has_grh && port_lid(context, path->port_num) == virtual_lid)
+		return false;
 	/* uDAPL gives an RC QP on Ethernet a GRH of its own, but always from GID 0. */
-	if (!path->is_global) {
+	if (!path->is_global || has_grh) {
 		path->grh = (struct ibv_global_route){ .dgid = own.gid, .hop_limit = HOP_LIMIT };
 		if (path->dlid)
 			path->grh.dgid.raw[15] = (uint8_t)path->dlid;
 	}
 	path->is_global = 1;
 	path->grh.sgid_index = (uint8_t)own.gid_index;
-	path->grh.traffic_class = (uint8_t)(path->sl << TCLASS_SL_SHIFT |
-	                                    (path->port_num == 2 ? TCLASS_SECOND_PORT : 0));
+	path->grh.traffic_class =
+	        (uint8_t)(path->sl << TCLASS_SL_SHIFT | (has_grh ? TCLASS_HAS_GRH : 0) |
+	                  (path->port_num == 2 ? TCLASS_SECOND_PORT : 0));
 	path->port_num = 1;
 	return true;
 }
@@ -117,7 +129,7 @@ static int subnet_query_port(struct ibv_context *context, uint8_t port, struct i
 		attr->link_layer = IBV_LINK_LAYER_INFINIBAND;
 		attr->sm_lid = 1;
 		attr->gid_tbl_len = 1;
-		attr->flags = 0;
+		attr->flags = attr->lid == virtual_lid ? IBV_QPF_GRH_REQUIRED : 0;
 		attr->port_cap_flags &= ~(uint32_t)IBV_PORT_IP_BASED_GIDS;
 	}
 	return 0;
@@ -173,8 +185,18 @@ static ssize_t ib_query_gid_table(struct ibv_context *context, struct ibv_gid_en
 
 static void ib_arrival(struct ibv_wc *wc, struct ibv_grh *grh, const struct iphdr *ip)
 {
+	const uint16_t dlid = make_lid((uint8_t)ntohl(ip->daddr), false);
+
 	wc->slid = make_lid((uint8_t)ntohl(ip->saddr), ip->tos & TCLASS_SECOND_PORT);
 	wc->sl = ip->tos >> TCLASS_SL_SHIFT;
+	if (ip->tos & TCLASS_HAS_GRH) {
+		*grh = (struct ibv_grh){ .version_tclass_flow = htonl(GRH_VERSION) };
+		shim_ib_gid(wc->slid, grh->sgid.raw);
+		shim_ib_gid(dlid, grh->dgid.raw);
+		return;
+	}
+	if (dlid == virtual_lid)
+		wc->byte_len = 0;
 	wc->wc_flags &= ~(unsigned int)IBV_WC_GRH;
 	/* Undefined without a GRH, so nothing may come to rely on it. */
 	memset(grh, 0xa5, sizeof(*grh));
@@ -195,6 +217,11 @@ void shim_ib_install(uint8_t ports)
 void shim_ib_renumber(uint16_t base)
 {
 	lid_base = base;
+}
+
+void shim_ib_require_grh(uint16_t lid)
+{
+	virtual_lid = lid;
 }
 
 void shim_ib_gid(uint16_t lid, uint8_t gid[16])

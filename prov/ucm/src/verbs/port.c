@@ -294,7 +294,7 @@ static void port_describe(const struct ibv_device *device, struct ibv_context *c
 	port->driver = ucm_driver_find(&port->attr);
 
 	port->state.excluded = !ucm_settings_allow_port(port->device, port->number);
-	if (!err && has_ud)
+	if (context && !err && has_ud)
 		err = ucm_port_query(context, port->number, &port->state);
 	if (port->state.excluded)
 		port_exclude(&port->state);
@@ -303,7 +303,7 @@ static void port_describe(const struct ibv_device *device, struct ibv_context *c
 		              "it is neither InfiniBand nor RoCE, so lacks either UD or RC QPs");
 	else if (err)
 		state_problem(&port->state, "the adapter cannot be used: %s", strerror(-err));
-	else if (!port->state.problem[0])
+	else if (context && !port->state.problem[0])
 		adapter_check(context, trial, port);
 }
 
