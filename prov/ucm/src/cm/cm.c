@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
-/* The host's calls: checks their arguments and turns them into events. */
+/* The host's calls: checks their arguments and gives them to the state table. */
 #include <errno.h>
 #include <stdlib.h>
 

@@ -1,18 +1,17 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /*
- * The uCM protocol engine. It does no I/O, reads no clock and takes no lock: its host gives it
- * a datagram, a call or the time, and it answers through struct ucm_cm_actions.
+ * The uCM protocol engine. It does no I/O, reads no clock and takes no lock. Its caller, the host,
+ * gives it a datagram, a call or the time, and it answers through struct ucm_cm_actions.
  *
  * The host serialises all calls. An action never calls back into the engine. Times are
  * microseconds on a monotonic clock. Functions return 0 or a negative errno, and a call that
- * fails has changed nothing.
+ * fails has changed nothing. Any call may run actions before it returns.
  *
  * A connection is named by a non-zero id and belongs to an owner, which is the host's pointer.
- * The id is valid until the closed action, ucm_cm_close() or ucm_cm_reject(). After that the
- * owner hears only the released action, exactly once, and calls with the id give -ENOENT.
- * Any call may run actions before it returns: an owner whose QP never got qp_connect is released
- * inside the call that ends it. Any other owes ucm_cm_qp_stopped() first.
- * A call that does not suit the connection's state gives -EINVAL.
+ * A call that does not suit its state gives -EINVAL. It ends with the closed action,
+ * ucm_cm_close() or ucm_cm_reject(). After that, calls with the id give -ENOENT, and the owner
+ * gets only the released action, exactly once: within the call that ends it if it never got
+ * qp_connect, and otherwise a timewait after ucm_cm_qp_stopped().
  */
 #ifndef UCM_CM_H
 #define UCM_CM_H
@@ -41,10 +40,10 @@ struct ucm_cm_route {
 	uint32_t qpn;
 	uint16_t lid;
 	uint8_t sl;
-	uint8_t encap; /* the host's note of the packet format; the engine only keeps it */
+	uint8_t encap; /* the host's packet format; the engine only stores it */
 };
 
-/* What a requester calls itself, where that is not the GID that its datagrams come from. */
+/* The requester's own name, where that is not the GID that its datagrams come from. */
 enum ucm_cm_alias_kind {
 	UCM_CM_ALIAS_NONE,
 	UCM_CM_ALIAS_GID, /* another GID of its port */
@@ -62,7 +61,7 @@ struct ucm_cm_depth {
 	uint8_t initiator;
 };
 
-/* This side's half of a connect or an accept. */
+/* This side's parameters for a connect or an accept. */
 struct ucm_cm_conn_param {
 	uint32_t data_qpn;
 	struct ucm_cm_depth depth; /* upper bounds, which the peer's message may lower */
@@ -76,7 +75,7 @@ struct ucm_cm_connect_attr {
 	uint16_t port;
 	uint16_t local_port; /* one that the host has reserved, or 0 for the engine's choice */
 	bool datagram;       /* the UD handshake */
-	bool peer_connect;   /* both sides dial; needs local_port */
+	bool peer_connect;   /* both sides connect; needs local_port */
 };
 
 struct ucm_cm_request {
@@ -123,7 +122,7 @@ enum ucm_cm_cause {
 	UCM_CM_QP_FAILED,      /* the host reported a failure of the local QP */
 };
 
-/* A connection as an operator sees it. */
+/* A connection as the statistics show it. */
 struct ucm_cm_status {
 	uint32_t slot; /* small, dense, and unique among the records that exist */
 	uint8_t state; /* for ucm_cm_state_name(); 0 once the record is freed */
@@ -148,7 +147,7 @@ struct ucm_cm_actions {
 	void *(*request)(void *host, void *listener_owner, const struct ucm_cm_request *request);
 	/* The host answers later with ucm_cm_qp_ready(), unless the id has ended by then. */
 	void (*qp_connect)(void *host, void *owner, void *peer, const struct ucm_cm_qp_params *qp);
-	/* @data is the peer's, for a side that dialled; a side that accepted gets none. */
+	/* @data is the peer's private data. Only a side that called ucm_cm_connect() gets any. */
 	void (*established)(void *host, void *owner, uint32_t remote_qpn, const uint8_t *data,
 	                    size_t len);
 	/* The one final event of a connection that the host did not end itself. */
@@ -190,10 +189,10 @@ struct ucm_cm_config {
 	uint32_t qpn;
 	uint16_t lid;
 	bool lid_routed;
-	uint32_t
-	        src_qpn_lost; /* bits of a completion's QP number that only the message has right */
-	uint8_t mtu;          /* verbs enum */
-	uint8_t ack_delay;    /* the adapter's; 4.096 us * 2^n */
+	/* Bits of a completion's src_qp that the driver gets wrong. The message supplies them. */
+	uint32_t src_qpn_lost;
+	uint8_t mtu;               /* verbs enum */
+	uint8_t ack_delay;         /* the adapter's; 4.096 us * 2^n */
 	uint8_t packet_lifetime;   /* likewise */
 	struct ucm_cm_depth depth; /* the adapter's limits */
 	uint32_t recv_depth;       /* receives posted on the CM QP */
@@ -210,8 +209,7 @@ struct ucm_cm_config {
 	 * 83% of @keepalive, a dead peer may be noticed late.
 	 */
 	uint32_t probe_time;
-	/* Limits, 0 for the defaults in docs/protocol.md: records in all, and those of released
-	 * ids. */
+	/* The most connections, and the most released ones kept. 0 for the defaults. */
 	uint32_t max_records;
 	uint32_t max_lingering;
 	uint64_t *counters; /* UCM_CM_COUNTERS of them, the host's; see cm/counters.h */
@@ -265,28 +263,30 @@ void ucm_cm_unbind(struct ucm_cm *cm, struct ucm_cm_listener *listener);
 int ucm_cm_connect(struct ucm_cm *cm, const struct ucm_cm_connect_attr *attr,
                    const struct ucm_cm_conn_param *param, void *owner, uint64_t now, uint32_t *id,
                    uint16_t *local_port);
-/* -EINVAL if the offer serves fewer reads than a requester that cannot be told so will issue. */
+/* -EINVAL if the requester is uDAPL and will issue more reads than @param serves. */
 int ucm_cm_accept(struct ucm_cm *cm, uint32_t id, const struct ucm_cm_conn_param *param,
                   uint64_t now);
 int ucm_cm_reject(struct ucm_cm *cm, uint32_t id, const void *data, size_t len, uint64_t now);
 /* Ends the connection in any state and tells the peer. Cannot run out of memory. */
 int ucm_cm_close(struct ucm_cm *cm, uint32_t id, uint64_t now);
-/* For a process on its way out: ucm_cm_close() for every connection, and refuse new ones.
- * The QPs go with the process, so all count as stopped. */
+/*
+ * For a process that exits: closes every connection, and refuses new ones. The QPs go with the
+ * process, so all count as stopped.
+ */
 void ucm_cm_close_all(struct ucm_cm *cm, uint64_t now);
 /* How many closed connections have a peer that has not yet confirmed it. Constant time. */
 size_t ucm_cm_closing(const struct ucm_cm *cm);
 
-/* A failure, told by either of these two, brings the closed action at once. */
+/* A failure reported through either of these two runs the closed action at once. */
 int ucm_cm_qp_ready(struct ucm_cm *cm, uint32_t id, int err, uint64_t now);
 int ucm_cm_qp_failed(struct ucm_cm *cm, uint32_t id, uint64_t now);
 /*
- * The QP of an ended connection sends no more. Owed once for each connection that got qp_connect,
- * and the one call for which its id stays valid. The DREQ or DREP and the timewait wait for it,
- * because the peer takes either message as leave to reuse its own QP.
+ * The QP of an ended connection sends no more. Call it once for each connection that got
+ * qp_connect; the id stays valid for this call alone. The DREQ or DREP and the timewait wait for
+ * it, because the peer may reuse its QP number after either message.
  */
 int ucm_cm_qp_stopped(struct ucm_cm *cm, uint32_t id, uint64_t now);
-/* Data arrived, which stands for a lost RTU. */
+/* Data arrived on the QP. That establishes a connection whose RTU was lost. */
 int ucm_cm_data_seen(struct ucm_cm *cm, uint32_t id, uint64_t now);
 int ucm_cm_probe_ok(struct ucm_cm *cm, uint32_t id, uint64_t now);
 

@@ -10,10 +10,10 @@
 #include "cm/retransmit.h"
 #include "cm/send.h"
 
-/* A slot has 1024 generations, so at this pace an id cannot recur within four minutes. */
+/* A slot has 1024 generations. If each lasts this long, no id recurs within four minutes. */
 #define LINGER_MIN (250 * UCM_MSEC)
 #define UDAPL_LINGER (60 * UCM_SECOND)
-/* A peer's word cannot hold a QP for more than some 4 s. */
+/* The peer's ACK delay lengthens our timewait, so cap it at 4.096 us * 2^20 (4.3 s). */
 #define PEER_ACK_DELAY_MAX 20
 #define RELEASE_GRAIN (1U << 16)
 #define LINGER_GRAIN (1U << 18)
@@ -124,7 +124,7 @@ void ucm_cm_conn_set_state(struct ucm_cm *cm, struct ucm_cm_conn *conn, enum ucm
 	ucm_trace(cm, conn);
 }
 
-/* A connect is filed by its ports alone, since it knows nothing else of the other end yet. */
+/* A connect is hashed by its ports alone: the other fields of @remote are 0 until the REP. */
 static uint64_t tuple_hash(const struct ucm_peer *peer, uint32_t port, const struct ucm_end *remote)
 {
 	uint64_t hash = ucm_stir(peer->node.hash ^ ((uint64_t)port << 32 | remote->port));
@@ -173,7 +173,7 @@ static struct ucm_cm_conn *find(const struct ucm_cm *cm, const struct ucm_peer *
 struct ucm_cm_conn *ucm_cm_conn_find_passive(const struct ucm_cm *cm, const struct ucm_peer *peer,
                                              const struct ucm_msg *msg)
 {
-	/* Every REQ has a data QP, and no connect has learned one. */
+	/* A data QP of 0 would match the record of a connect, and no valid REQ has one. */
 	return msg->src.data_qpn ? find(cm, peer, msg->dst.port, &msg->src) : NULL;
 }
 
@@ -198,8 +198,7 @@ void ucm_cm_conn_bind(struct ucm_cm_conn *conn, const struct ucm_msg *msg)
 	conn->peer->kind = extended ? UCM_PEER_EXTENDED : UCM_PEER_UDAPL;
 
 	conn->depth.initiator = MIN(conn->depth.initiator, msg->depth.responder);
-	/* A uDAPL acceptor issues as many reads as our REQ offered to serve, whatever it replies.
-	 */
+	/* Whatever its REP says, uDAPL issues as many reads as our REQ offered to serve. */
 	if (extended || msg->op == UCM_OP_REQ)
 		conn->depth.responder = MIN(conn->depth.responder, msg->depth.initiator);
 	if (conn->hs) {
@@ -236,8 +235,9 @@ static uint64_t timewait(const struct ucm_cm *cm, const struct ucm_cm_conn *conn
 }
 
 /*
- * A DREQ or a stray REP can be answered without a record, so most stay only until the REQ's
- * stragglers have died. One whose last word may have been lost must outlast the peer's resends.
+ * A DREQ or a stray REP can be answered without a record, so most records stay only until delayed
+ * copies of the REQ have expired. After a reject, a cancel or a UD RTU, which nothing acknowledges,
+ * the record must outlast the peer's retransmissions.
  */
 static uint64_t linger_time(const struct ucm_cm *cm, const struct ucm_cm_conn *conn)
 {
@@ -286,7 +286,7 @@ int ucm_do_retire(struct ucm_cm *cm, struct ucm_cm_conn *conn, const struct ucm_
 	return 0;
 }
 
-/* Takes the record out of whatever its present state has it in. */
+/* Takes the record off the timers, lists and tables of its present state. */
 static void leave_state(struct ucm_cm *cm, struct ucm_cm_conn *conn)
 {
 	if (lingers(conn))
@@ -301,7 +301,7 @@ static void leave_state(struct ucm_cm *cm, struct ucm_cm_conn *conn)
 	conn->path = NULL;
 }
 
-/* What follows the end, once the QP has stopped. */
+/* Sends the DREQ, or starts the timewait. The QP has stopped, or was never connected. */
 static void wind_down(struct ucm_cm *cm, struct ucm_cm_conn *conn)
 {
 	if (conn->state == UCM_DREQ_SENT) {

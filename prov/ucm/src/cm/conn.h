@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
-/* The life of a record: how it is made, found, established, ended and forgotten. */
+/* Creates, finds, establishes, ends and frees the record of a connection. */
 #ifndef UCM_CM_CONN_H
 #define UCM_CM_CONN_H
 
@@ -29,8 +29,8 @@ void ucm_cm_conn_bind(struct ucm_cm_conn *conn, const struct ucm_msg *msg);
 /* Tells the owner. A datagram handshake ends here too. */
 void ucm_cm_conn_establish(struct ucm_cm *cm, struct ucm_cm_conn *conn);
 /*
- * The one way out of the open states, and on from DREQ_SENT or CANCELLED. Gives the final event
- * if @input asks for it and the connection was open, with the data of a REJ_USER.
+ * The only way out of the open states, and on from DREQ_SENT or CANCELLED. If the connection was
+ * open and @input->notify is set, runs the closed action, with the data of a REJ_USER.
  */
 void ucm_cm_conn_end(struct ucm_cm *cm, struct ucm_cm_conn *conn, enum ucm_state state,
                      const struct ucm_cm_input *input);
@@ -39,7 +39,7 @@ void ucm_cm_conn_finish(struct ucm_cm *cm, struct ucm_cm_conn *conn, enum ucm_cm
                         const struct ucm_msg *msg);
 /* For a record that is stopping: sends the DREQ or DREP that was held, or starts the timewait. */
 void ucm_cm_conn_stopped(struct ucm_cm *cm, struct ucm_cm_conn *conn);
-/* The peer is still asking, so the record's stay starts again. */
+/* Restarts the time for which an ended record is kept, since the peer is still resending. */
 void ucm_cm_conn_prolong(struct ucm_cm *cm, struct ucm_cm_conn *conn);
 /* The timer of an ended record: releases the owner, and in the end frees the record. */
 ucm_outcome ucm_do_retire;

@@ -14,7 +14,7 @@
 #define UCM_CM_COUNT_OP(cm, kind, op) \
 	((cm)->config.counters[UCM_CM_COUNT_##kind##_req + (op)-UCM_OP_REQ]++)
 
-/* Each message that wants an answer has a window of its own, so none waits behind another. */
+/* REQs, REPs and DREQs each have a window for each peer, so one kind cannot block another. */
 enum ucm_cm_window_kind {
 	UCM_WINDOW_REQ,
 	UCM_WINDOW_REP,
@@ -22,15 +22,18 @@ enum ucm_cm_window_kind {
 	UCM_WINDOWS,
 };
 
-/* Sequence numbers order the copies that a window sends. They are not on the wire. */
+/*
+ * Limits the unanswered messages of one kind to one peer. Each transmission takes the next sequence
+ * number, which is not on the wire; the other numbers say how far the peer has answered.
+ */
 struct ucm_cm_window {
 	struct ucm_cm_conn_list queue;
-	uint64_t progress_at; /* of the last final answer */
-	uint32_t in_use;
+	uint64_t progress_at; /* time of the last answer other than an MRA */
+	uint32_t in_use;      /* places, of window_size */
 	uint32_t sent_seq;
-	uint32_t answered_seq; /* the latest copy that is known to have drawn a final answer */
-	uint32_t heard_seq;    /* the latest that may have drawn any answer */
-	uint32_t scout_seq;    /* the latest that was resent with no sign of loss */
+	uint32_t answered_seq; /* the latest that is known to have had such an answer */
+	uint32_t heard_seq;    /* the latest that may have had any answer */
+	uint32_t scout_seq;    /* the latest that was resent for a whole silent window */
 };
 
 /* Smoothed round trip and its mean deviation, in microseconds; 0 before the first sample. */
@@ -53,28 +56,28 @@ enum ucm_keepalive_phase {
 	UCM_KEEPALIVE_SWEEPING,    /* every connection must pass a probe, whatever the peer says */
 };
 
-/* A peer's established connections and what is known of its life. */
+/* A peer's established connections, and the state of the test for its death. */
 struct ucm_keepalive {
 	struct ucm_cm_conn_list unprobed;
 	struct ucm_cm_conn_list probed;
 	uint64_t heard_at; /* from PROBING_ALL on: when all connections were last probed */
 	uint64_t asked_at; /* the last data_arrived action */
-	uint32_t digest;   /* the sum of our id less theirs, over all of them */
-	uint32_t round;
-	uint32_t nonce;
+	uint32_t digest;   /* the sum of local id minus remote id over both lists */
+	uint32_t round;    /* counts the series of PINGs */
+	uint32_t nonce;    /* of the present round */
 	uint8_t phase;
 	uint8_t pings;       /* sent with @nonce; 0 once the round is over */
 	uint8_t polls;       /* of the one connection, in PROBING */
 	bool data_flows : 1; /* as that action said */
 	bool comparing : 1;  /* the digest is still that of the round's first PING */
 	bool agreed : 1;     /* a PONG has confirmed the present digest */
-	bool doubt : 1;      /* two incarnations have been seen, and it is not known which lives */
+	bool doubt : 1;      /* two incarnations were seen; which lives is unknown */
 };
 
 /* A remote CM QP. */
 struct ucm_peer {
 	struct ucm_hash_node node;
-	struct ucm_timer timer; /* liveness; or, without records, the time to close */
+	struct ucm_timer timer; /* keepalive; or, without records, the time to close */
 	TAILQ_ENTRY(ucm_peer) idle_link;
 	void *handle;
 	struct ucm_cm_route route;
@@ -87,11 +90,11 @@ struct ucm_peer {
 	struct ucm_keepalive keepalive;
 };
 
-/* How one window's message is resent. */
+/* The retransmission timeouts for one kind of message, in microseconds. */
 struct ucm_schedule {
 	uint64_t first; /* wait before the first resend; 0 to follow the round trip */
 	uint64_t longest;
-	uint64_t total;
+	uint64_t total; /* from the first send to the deadline */
 };
 
 struct ucm_cm {
@@ -125,13 +128,13 @@ struct ucm_cm {
 	struct ucm_service_ports ports;
 };
 
-/* Threads read the clock before they take the host's lock, so calls may come out of order. */
+/* Time never goes back for the engine, even if the host passes an older one. */
 static inline void ucm_set_time(struct ucm_cm *cm, uint64_t now)
 {
 	cm->now = MAX(cm->now, now);
 }
 
-/* What drives a record through the state table. Each event sets the fields that it needs. */
+/* A message, call or timer for the state table. Each kind sets only the fields that it needs. */
 struct ucm_cm_input {
 	const struct ucm_msg *msg;
 	const struct ucm_cm_conn_param *param; /* accept; also the data of a reject */
@@ -140,7 +143,7 @@ struct ucm_cm_input {
 	bool notify;
 };
 
-/* A cell of the state table. Only the outcome of a call returns an error. */
+/* A cell of the state table. It returns an error only for a call of the host. */
 typedef int ucm_outcome(struct ucm_cm *cm, struct ucm_cm_conn *conn,
                         const struct ucm_cm_input *input);
 

@@ -11,7 +11,7 @@
 #include "cm/send.h"
 #include "cm/teardown.h"
 
-/* The least that an MRA asks for: while the application decides, a QP connects, or room frees. */
+/* The least wait in an MRA: for an accept or reject, for a QP to connect, and after "busy". */
 #define DECISION_WAIT (500 * UCM_MSEC)
 #define QP_WAIT (50 * UCM_MSEC)
 #define BUSY_WAIT (8 * UCM_MSEC)
@@ -293,7 +293,7 @@ int ucm_do_ask_to_wait(struct ucm_cm *cm, struct ucm_cm_conn *conn,
 	const struct ucm_msg *msg = input->msg;
 
 	UCM_CM_COUNT_OP(cm, duplicate, msg->op);
-	/* A copy made by the network, or overtaken in it, shows no impatience. */
+	/* Only a retransmission gets an MRA, and not a copy that the network made or delayed. */
 	if (msg->rtns <= conn->echo && msg->rtns < UINT8_MAX)
 		return 0;
 	ucm_send_wait(cm, conn->peer, msg, listener ? decision_wait(listener) : QP_WAIT);

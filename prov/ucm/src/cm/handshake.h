@@ -9,9 +9,9 @@
 int ucm_handshake_connect(struct ucm_cm *cm, const struct ucm_cm_connect_attr *attr,
                           const struct ucm_cm_conn_param *param, void *owner,
                           struct ucm_cm_conn **conn);
-/* A REQ that no record knows: gives it to a listener, puts it off or rejects it. */
+/* A REQ without a record: gives it to a listener, answers "busy" or rejects it. */
 void ucm_handshake_request(struct ucm_cm *cm, struct ucm_peer *peer, const struct ucm_msg *req);
-/* Makes a dialling record the accepting side of @req, with the offer that it dialled with. */
+/* Turns a connecting record into the acceptor of @req, with the parameters of its connect. */
 void ucm_handshake_yield(struct ucm_cm *cm, struct ucm_cm_conn *conn, const struct ucm_msg *req);
 
 ucm_outcome ucm_do_accept;

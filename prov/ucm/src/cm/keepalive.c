@@ -14,13 +14,16 @@
 #define STEP_DIVISOR 128
 #define POLL_DIVISOR 64
 
-static void describe(const struct ucm_peer *peer, struct ucm_msg *msg)
+static void add_digest(const struct ucm_peer *peer, struct ucm_msg *msg)
 {
 	msg->token = peer->keepalive.digest;
 	msg->flags = peer->open ? UCM_FLAG_HOLDS : 0;
 }
 
-/* Digests cancel out rather than match, so that an engine can disagree with itself too. */
+/*
+ * Each side sums local id minus remote id, so equal sets add up to 0. A test for equality would
+ * always pass on loopback.
+ */
 static bool agrees(const struct ucm_peer *peer, const struct ucm_msg *msg)
 {
 	return !(msg->token + peer->keepalive.digest);
@@ -33,7 +36,7 @@ static void send_ping(struct ucm_cm *cm, struct ucm_peer *peer)
 	ucm_msg_for_peer(cm, peer, UCM_OP_PING, &ping);
 	ping.src.id = peer->keepalive.nonce;
 	ping.rtns = peer->keepalive.pings++;
-	describe(peer, &ping);
+	add_digest(peer, &ping);
 	ucm_send(cm, peer, &ping);
 	ucm_keepalive_arm(cm, peer, cm->now, STEP_DIVISOR);
 }
@@ -107,9 +110,9 @@ void ucm_keepalive_ping(struct ucm_cm *cm, struct ucm_peer *peer, const struct u
 	struct ucm_msg pong;
 
 	ucm_msg_for_answer(cm, peer, ping, UCM_OP_PONG, &pong);
-	describe(peer, &pong);
+	add_digest(peer, &pong);
 	ucm_send(cm, peer, &pong);
-	/* If the two sides disagree, this one must get round to asking too. */
+	/* A PING with another digest must not postpone our own, which finds the cause. */
 	if (agrees(peer, ping))
 		ucm_keepalive_heard(cm, peer, ping->src.incarnation);
 	else
@@ -117,10 +120,11 @@ void ucm_keepalive_ping(struct ucm_cm *cm, struct ucm_peer *peer, const struct u
 }
 
 /*
- * The PONG's sender lived after the first PING of this round left, so it speaks for every
- * connection that is older than that. Returns whether a newer one contradicts it.
+ * The PONG was sent after the first PING of this round, so it is authoritative for every connection
+ * established before that. Ends those that its sender does not have. Returns true if a newer
+ * connection has another incarnation, which takes another round to settle.
  */
-static bool end_disproved(struct ucm_cm *cm, struct ucm_peer *peer, const struct ucm_msg *pong)
+static bool end_missing(struct ucm_cm *cm, struct ucm_peer *peer, const struct ucm_msg *pong)
 {
 	bool doubt = false, restarted = false;
 	struct ucm_cm_conn *next;
@@ -155,14 +159,13 @@ void ucm_keepalive_pong(struct ucm_cm *cm, struct ucm_peer *peer, const struct u
 	/* A slow peer answers after the probes have begun. */
 	ucm_keepalive_probe_none(peer);
 	if (keepalive->doubt || !agrees(peer, pong))
-		doubt = end_disproved(cm, peer, pong);
+		doubt = end_missing(cm, peer, pong);
 	if (!ucm_keepalive_any(peer))
 		return;
 	if (doubt) {
 		start_pinging(cm, peer);
 	} else if (!agrees(peer, pong)) {
-		ucm_keepalive_sweep(cm,
-		                    peer); /* one side has missed a DREQ; the probes find which */
+		ucm_keepalive_sweep(cm, peer); /* a DREQ was lost; the probes find for which */
 	} else {
 		keepalive->agreed = keepalive->comparing;
 		ucm_keepalive_rest(cm, peer);
@@ -187,8 +190,8 @@ void ucm_keepalive_probe_failed(struct ucm_cm *cm, struct ucm_cm_conn *conn)
 	UCM_CM_COUNT(cm, peers_dead);
 	ucm_keepalive_sweep(cm, conn->peer);
 	/*
-	 * One DREQ, in case only the QP has failed. None to uDAPL, where it would end a successor's
-	 * connect between the same ports.
+	 * Send one DREQ, in case the peer lives and only the QP has failed. Not to uDAPL, which
+	 * matches by ports: after a restart it could end a new connect.
 	 */
 	if (conn->incarnation)
 		ucm_send_conn(cm, conn, UCM_OP_DREQ, 0);

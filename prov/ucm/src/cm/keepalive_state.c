@@ -32,15 +32,17 @@ static uint64_t shortest_silence(const struct ucm_cm *cm)
 	return longest_silence(cm) * 4 / 5;
 }
 
-/* The spread keeps many peers from pinging together, and lets one side's ping spare the other's. */
+/* The random spread keeps peers from pinging at once, so usually only one side of a pair does. */
 static void arm_silence(struct ucm_cm *cm, struct ucm_peer *peer)
 {
 	const uint64_t least = shortest_silence(cm);
 	const uint64_t spread = MIN(longest_silence(cm) - least, UINT32_MAX);
 	uint64_t due = peer->keepalive.heard_at + least + ucm_random_below(&cm->random, spread);
 
-	/* Data proves life only as of the question before, so ask twice in a silence. All such
-	 * peers are asked together, to share one wake-up. */
+	/*
+	 * A yes from data_arrived proves life only at the time of the call before, so ask twice in
+	 * a silence. The times are aligned, so that all such peers share one wake-up.
+	 */
 	if (peer->keepalive.data_flows)
 		due = MIN(due, (peer->keepalive.asked_at / (least / 2) + 1) * (least / 2));
 	arm_at(cm, peer, due);
@@ -51,8 +53,10 @@ bool ucm_keepalive_silence_is_over(const struct ucm_cm *cm, const struct ucm_pee
 	return cm->now >= peer->keepalive.heard_at + shortest_silence(cm);
 }
 
-/* Data shows nothing of the peer's other connections, so it stands for a PONG only while the two
- * sides are known to agree. */
+/*
+ * Data on one connection says nothing of the others, so it replaces a PONG only while the digests
+ * are known to agree.
+ */
 static void ask_for_data(struct ucm_cm *cm, struct ucm_peer *peer)
 {
 	struct ucm_keepalive *keepalive = &peer->keepalive;
@@ -158,8 +162,10 @@ void ucm_keepalive_heard(struct ucm_cm *cm, struct ucm_peer *peer, uint64_t inca
 		if (keepalive->phase != UCM_KEEPALIVE_QUIET)
 			ucm_keepalive_rest(cm, peer);
 	} else if (incarnation && conn->incarnation && keepalive->phase <= UCM_KEEPALIVE_PINGING) {
-		/* Incarnations have no order: this may be a successor, or a predecessor's
-		 * straggler. */
+		/*
+		 * Incarnations have no order: this may be a restart, or a delayed message of an
+		 * earlier process.
+		 */
 		keepalive->doubt = true;
 		if (keepalive->phase == UCM_KEEPALIVE_QUIET)
 			arm_at(cm, peer, cm->now);

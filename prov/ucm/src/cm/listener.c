@@ -157,7 +157,7 @@ void ucm_listener_add(struct ucm_cm_listener *listener, struct ucm_handshake *hs
 	if (listener->pending++)
 		return;
 	listener->busy_since = hs->begun;
-	/* A new burst owes nothing to the speed of the last. */
+	/* Each burst of requests starts from the shortest step. */
 	if (listener->last_turn + STALL < hs->begun)
 		listener->turn_step = 0;
 }

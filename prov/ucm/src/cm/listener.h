@@ -9,9 +9,9 @@ struct ucm_cm_listener {
 	struct ucm_hash_node node;
 	struct ucm_cm_binding binding;
 	void *owner;
-	uint64_t busy_since; /* the last decision, or the arrival that ended an idle spell */
+	uint64_t busy_since; /* the last decision, or the first request after an idle time */
 	uint64_t turnaround; /* smoothed time that the application spends on one request */
-	uint64_t turn_step;  /* the same, but slow to rise: a turn cannot be brought forward */
+	uint64_t turn_step;  /* the same for spacing turns; slow to rise, as they are final */
 	uint64_t last_turn;  /* when the last requester that was given a turn is to come back */
 	uint32_t backlog;    /* 0 until started */
 	uint32_t pending;

@@ -140,7 +140,7 @@ int ucm_do_take_lap(struct ucm_cm *cm, struct ucm_cm_conn *conn, const struct uc
 		conclude(cm, conn, -EBUSY);
 		load_theirs(cm, conn, lap);
 	} else if (lead > 0) {
-		/* While the host loads an earlier path, the peer's resends keep this one alive. */
+		/* While the host loads an earlier path, drop this LAP. The peer resends it. */
 		if (state->step == IDLE)
 			load_theirs(cm, conn, lap);
 	} else {

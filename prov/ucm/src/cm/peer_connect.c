@@ -7,10 +7,10 @@
 #include "cm/retransmit.h"
 #include "cm/send.h"
 
-/* The later dialler's own REQ starts the handshake, so the earlier one need not ask often. */
+/* The REQ of the side that connects later starts the handshake, so the other need not poll. */
 #define CONNECT_WAIT (250 * UCM_MSEC)
 
-/* Both sides reach the same verdict. The ports decide within one process. */
+/* Exactly one side yields. Within one process the ports decide. */
 static bool yields(const struct ucm_cm *cm, const struct ucm_msg *req)
 {
 	if (cm->incarnation != req->src.incarnation)

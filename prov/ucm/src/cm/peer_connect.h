@@ -5,7 +5,7 @@
 
 #include "cm/engine.h"
 
-/* For a REQ with UCM_FLAG_PEER_CONNECT that no passive record knows. */
+/* For a REQ with UCM_FLAG_PEER_CONNECT that matches no passive record. */
 void ucm_peer_connect_request(struct ucm_cm *cm, struct ucm_peer *peer, const struct ucm_msg *req);
 
 #endif

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
-/* Checks a datagram, finds its record and names the event. */
+/* Checks a datagram, finds its record and gives it to the state table. */
 #include <string.h>
 
 #include "cm/conn.h"
@@ -28,7 +28,7 @@ static bool decode(struct ucm_cm *cm, const void *datagram, size_t len, struct u
 	return !error;
 }
 
-/* Compares the claimed source with the completion's, and adds what only the message can say. */
+/* Checks the claimed source against the completion, and fills in what the completion lacks. */
 static bool check_source(const struct ucm_cm *cm, const struct ucm_end *src,
                          struct ucm_cm_route *route)
 {
@@ -39,7 +39,7 @@ static bool check_source(const struct ucm_cm *cm, const struct ucm_end *src,
 		memcpy(route->gid, src->gid, sizeof(route->gid));
 		return src->lid == route->lid && src->lid && src->lid < LID_MULTICAST;
 	}
-	/* A RoCE completion has neither. */
+	/* A RoCE completion has no LID or SL. */
 	route->lid = src->lid;
 	route->sl = src->sl;
 	return !memcmp(src->gid, route->gid, sizeof(route->gid));
@@ -98,7 +98,7 @@ static struct ucm_cm_conn *find_conn(const struct ucm_cm *cm, const struct ucm_p
 	return conn && belongs(conn, peer, msg) ? conn : NULL;
 }
 
-/* These show that the sender believes in a connection. Answering no others rules out loops. */
+/* The sender of these believes in a connection. No others are answered, so answers cannot loop. */
 static bool wants_answer(enum ucm_cm_opcode op)
 {
 	return op == UCM_OP_REP || op == UCM_OP_RTU || op == UCM_OP_DREQ || op == UCM_OP_LAP;
@@ -125,7 +125,10 @@ static void handle(struct ucm_cm *cm, struct ucm_peer *peer, const struct ucm_ms
 	};
 	struct ucm_cm_conn *conn = find_conn(cm, peer, msg);
 
-	/* A wait can go on for ever, and must not put off the ping that compares the two sides. */
+	/*
+	 * REQs and MRAs can go on without end, and must not postpone the PING that compares
+	 * digests.
+	 */
 	if (msg->op != UCM_OP_REQ && msg->op != UCM_OP_MRA)
 		ucm_keepalive_heard(cm, peer, msg->src.incarnation);
 	if (conn) {

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
-/* The engine's record of one connection. It outlives the connection, to answer latecomers. */
+/* The engine's record of one connection. It outlives the connection, to answer late messages. */
 #ifndef UCM_CM_RECORD_H
 #define UCM_CM_RECORD_H
 
@@ -9,7 +9,7 @@
 #include "base/timer.h"
 #include "cm/cm.h"
 
-/* The open states come before DREQ_SENT; from there on the host has lost the id. */
+/* The states before DREQ_SENT are open: the connection has not ended, and its id is valid. */
 #define UCM_STATE_LIST(X) \
 	X(FREE)           \
 	X(REQ_SENT)       \
@@ -42,18 +42,18 @@ struct ucm_handshake {
 	uint64_t begun;
 	uint32_t send_psn;
 	uint32_t recv_psn;
-	uint8_t least_responder; /* reads that a requester will issue whatever we answer */
+	uint8_t least_responder; /* reads that uDAPL will issue whatever the REP says */
 	bool peer_connect;
 	struct ucm_cm_alias alias;
 	struct ucm_private_data ours;
-	struct ucm_private_data theirs; /* for a side that dialled */
+	struct ucm_private_data theirs; /* only on a side that called connect */
 };
 
-/* The message that a record is trying to get answered; retransmit.c owns it. */
+/* A record's unanswered REQ, REP or DREQ. Only retransmit.c interprets it. */
 struct ucm_cm_outstanding {
 	uint64_t since;      /* the deadline counts from here */
 	uint64_t first_sent; /* for a round-trip sample */
-	uint32_t first_seq;  /* places of its first and last copy among those of its window */
+	uint32_t first_seq;  /* sequence numbers of its first and last transmission */
 	uint32_t last_seq;
 	uint8_t window;
 	uint8_t phase;
@@ -65,8 +65,7 @@ struct ucm_cm_outstanding {
 struct ucm_cm_conn {
 	struct ucm_timer timer;
 	struct ucm_hash_node node;
-	/* In one of: a window's queue, a peer's watched or probed, the lingering, the free slots.
-	 */
+	/* In a window's queue, a keepalive list, the lingering records or the free slots. */
 	TAILQ_ENTRY(ucm_cm_conn) link;
 	struct ucm_peer *peer;
 	void *owner;                 /* NULL once released */
@@ -84,14 +83,14 @@ struct ucm_cm_conn {
 	uint32_t remote_port;
 	uint32_t data_qpn;
 	uint32_t remote_qpn;
-	uint32_t ping_round; /* the peer's when this was established */
+	uint32_t ping_round; /* the keepalive round in which it was established */
 	uint16_t lid;        /* ours, as the peer knows it */
 	struct ucm_cm_depth depth;
 	uint8_t state;
 	uint8_t mtu;
 	uint8_t ack_delay; /* the larger of the two adapters' */
 	uint8_t echo;      /* rtns of the REQ, REP or DREQ that was acted on */
-	uint8_t reason;    /* what a REJ_CM says; none stands for a REJ_USER */
+	uint8_t reason;    /* for a REJ_CM; UCM_REASON_NONE means a REJ_USER */
 	bool active : 1;
 	bool datagram : 1;
 	bool bound : 1; /* the remote id, QP and incarnation are known */

@@ -4,7 +4,7 @@
 #include "cm/send.h"
 
 #define FIRST_CONTACT (30 * UCM_MSEC)
-#define SLACK (5 * UCM_MSEC) /* for the two schedulers */
+#define SLACK (5 * UCM_MSEC) /* for scheduling delays on both hosts */
 /* uDAPL forgets a rejected request at once, so a needless resend reaches its application. */
 #define UDAPL_FLOOR (200 * UCM_MSEC)
 #define TIMEOUT_MAX UCM_SECOND
@@ -15,10 +15,13 @@
 #define TURN_TIMEOUT_MAX (500 * UCM_MSEC)
 #define GRAIN 1024
 #define WINDOW_MAX 64
-/* Timeouts for which one scout may stand in for a whole silent window. */
+/* For this many timeouts, only one message of a silent window is resent: the scout. */
 #define SCOUTED_TRIES 3
-/* Timeouts after which a peer that may be unable to say "wait" loses its hold on the window. */
-#define MUTE_TRIES 4
+/*
+ * After this many timeouts a message leaves the window, unless the peer is known to send MRAs. A
+ * slow uDAPL application would otherwise block all later connects.
+ */
+#define WINDOW_TRIES 4
 
 enum phase {
 	IDLE,
@@ -60,7 +63,7 @@ void ucm_retransmit_init(struct ucm_cm *cm)
 	cm->schedules[UCM_WINDOW_REQ] = make_schedule(config->rep_time, config->retry);
 	cm->schedules[UCM_WINDOW_REP] = make_schedule(config->rtu_time, config->retry);
 	cm->schedules[UCM_WINDOW_DREQ] = make_schedule(config->drep_time, config->retry);
-	/* Three windows each way, and their answers, then fit the receives twice over. */
+	/* The three windows in each direction, and their answers, then fit the receive queue. */
 	cm->window_size = MIN(MAX(config->recv_depth / 16, 1), WINDOW_MAX);
 }
 
@@ -127,8 +130,7 @@ static void arm(struct ucm_cm *cm, struct ucm_cm_conn *conn, uint64_t from, unsi
 	uint64_t due =
 	        from + ucm_retransmit_interval(cm, conn->peer, conn->outstanding.window, tries);
 
-	/* A REQ that comes at its turn joins a long backlog, and a resend would only draw an MRA.
-	 */
+	/* At its turn a REQ joins a long backlog, where an early resend would only get an MRA. */
 	if (conn->outstanding.had_turn && !tries && !cm->schedules[conn->outstanding.window].first)
 		due += MIN(cm->now - conn->outstanding.first_sent, TURN_TIMEOUT_MAX);
 	ucm_timer_arm(&cm->conn_timers, &conn->timer,
@@ -193,7 +195,7 @@ static void leave_window(struct ucm_cm *cm, struct ucm_cm_conn *conn, enum phase
 		return;
 	ucm_assert(window->in_use);
 	window->in_use--;
-	/* On the way out, a queued handshake is about to be closed too. */
+	/* When the process exits, a queued REQ or REP is about to be closed too. */
 	if (next && (!cm->exiting || conn->outstanding.window == UCM_WINDOW_DREQ)) {
 		TAILQ_REMOVE(&window->queue, next, link);
 		launch(cm, next);
@@ -238,7 +240,7 @@ void ucm_retransmit_answered(struct ucm_cm *cm, struct ucm_cm_conn *conn,
 			window->answered_seq = seq;
 	}
 	if (outstanding->sent && to_first && !answer->rtns) {
-		/* The sample includes the peer's application; one long pause must not rule it. */
+		/* The sample includes the peer's application, so cap the effect of one pause. */
 		uint64_t limit = 2 * peer_timeout(cm, peer);
 		uint32_t sample = (uint32_t)MIN(cm->now - outstanding->first_sent + 1, limit);
 
@@ -273,8 +275,9 @@ void ucm_retransmit_wait(struct ucm_cm *cm, struct ucm_cm_conn *conn, const stru
 		return;
 	}
 	/*
-	 * Asking again only guards against loss if the peer holds the message, but it is the way
-	 * in if the peer was too busy to. Either way the load fades as the wait goes on.
+	 * If the peer holds the message, a resend only guards against loss. After "busy" it is the
+	 * only way to be admitted, so it comes sooner. Both waits grow with the age of the message,
+	 * to lower the load.
 	 */
 	pause_for(cm, conn, MAX(ucm_wire_time(mra->wait), held ? age : age / 4));
 }
@@ -293,10 +296,10 @@ bool ucm_retransmit_repeat(struct ucm_cm *cm, struct ucm_cm_conn *conn)
 }
 
 /*
- * When a whole window goes unanswered, a stalled peer is likelier than so much loss. One message
- * is resent as a scout, and the rest wait to see what becomes of it.
+ * When a whole window is unanswered, a stalled peer is likelier than so much loss. Only one
+ * message, the scout, is resent. Returns true for the others.
  */
-static bool leaves_it_to_a_scout(const struct ucm_cm_conn *conn)
+static bool defers_to_scout(const struct ucm_cm_conn *conn)
 {
 	const struct ucm_cm_outstanding *outstanding = &conn->outstanding;
 	struct ucm_cm_window *window = window_of(conn);
@@ -309,8 +312,8 @@ static bool leaves_it_to_a_scout(const struct ucm_cm_conn *conn)
 	return false;
 }
 
-/* The peer is working through messages that were sent before copy @seq of this one. */
-static bool awaits_its_turn(const struct ucm_cm *cm, const struct ucm_cm_conn *conn, uint32_t seq)
+/* Whether the peer is still answering messages that were sent before number @seq. */
+static bool is_behind_others(const struct ucm_cm *cm, const struct ucm_cm_conn *conn, uint32_t seq)
 {
 	const struct ucm_cm_window *window = window_of(conn);
 
@@ -324,24 +327,25 @@ bool ucm_retransmit_expire(struct ucm_cm *cm, struct ucm_cm_conn *conn)
 	bool adaptive = !cm->schedules[outstanding->window].first;
 
 	if (outstanding->phase >= HELD) {
-		if (outstanding->phase == HELD && awaits_its_turn(cm, conn, outstanding->first_seq))
+		if (outstanding->phase == HELD &&
+		    is_behind_others(cm, conn, outstanding->first_seq))
 			pause_for(cm, conn, cm->now - outstanding->first_sent);
 		else
 			enter_window(cm, conn);
 		return true;
 	}
-	/* Time that this process spent stopped is not the peer's silence. */
+	/* Time in which this process was stopped does not count towards the deadline. */
 	if (conn->timer.due < deadline(cm, conn))
 		outstanding->since += cm->now - conn->timer.due;
 	if (cm->now >= deadline(cm, conn)) {
 		UCM_CM_COUNT(cm, timeouts);
 		return false;
 	}
-	if (adaptive && awaits_its_turn(cm, conn, outstanding->last_seq)) {
+	if (adaptive && is_behind_others(cm, conn, outstanding->last_seq)) {
 		arm(cm, conn, window_of(conn)->progress_at, 0);
 		return true;
 	}
-	/* A storm lengthens the round trip faster than the timers that were set before it. */
+	/* In a connection storm the round trip may have grown since the timer was set. */
 	if (adaptive && cm->now < outstanding->first_sent + peer_timeout(cm, conn->peer)) {
 		arm(cm, conn, outstanding->first_sent, 0);
 		return true;
@@ -349,12 +353,12 @@ bool ucm_retransmit_expire(struct ucm_cm *cm, struct ucm_cm_conn *conn)
 
 	if (outstanding->tries < UINT8_MAX)
 		outstanding->tries++;
-	if (outstanding->tries < cm->config.retry && !(adaptive && leaves_it_to_a_scout(conn))) {
+	if (outstanding->tries < cm->config.retry && !(adaptive && defers_to_scout(conn))) {
 		transmit(cm, conn);
 		if (conn->state == UCM_REQ_SENT)
 			cm->actions.unanswered(cm->host, conn->owner);
 	}
-	if (outstanding->tries == MUTE_TRIES && conn->peer->kind != UCM_PEER_EXTENDED)
+	if (outstanding->tries == WINDOW_TRIES && conn->peer->kind != UCM_PEER_EXTENDED)
 		leave_window(cm, conn, OUT_OF_WINDOW);
 	arm(cm, conn, cm->now, outstanding->tries);
 	return true;

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
-/* Gets a REQ, REP or DREQ answered: the window per peer, round trips, resends and the deadline. */
+/* Retransmits a REQ, REP or DREQ: the window for each peer, round trips, timeouts and deadline. */
 #ifndef UCM_CM_RETRANSMIT_H
 #define UCM_CM_RETRANSMIT_H
 
@@ -15,14 +15,14 @@ uint64_t ucm_retransmit_interval(struct ucm_cm *cm, const struct ucm_peer *peer,
 /* Sends the window's message for @conn, now or when the window has room. */
 void ucm_retransmit_start(struct ucm_cm *cm, struct ucm_cm_conn *conn,
                           enum ucm_cm_window_kind window);
-/* Frees the record's timer and its place in the window. Harmless if nothing is under way. */
+/* Cancels the timer and leaves the window. Harmless if no message is outstanding. */
 void ucm_retransmit_stop(struct ucm_cm *cm, struct ucm_cm_conn *conn);
-/* Learns from a final answer, and stops. */
+/* For an answer other than an MRA: takes a round-trip sample, and stops. */
 void ucm_retransmit_answered(struct ucm_cm *cm, struct ucm_cm_conn *conn,
                              const struct ucm_msg *answer);
 /* The peer sent an MRA: leaves the window, and asks again later. */
 void ucm_retransmit_wait(struct ucm_cm *cm, struct ucm_cm_conn *conn, const struct ucm_msg *mra);
-/* The peer has shown that it lacks the message. Returns false if that still waits its turn. */
+/* Resends now, since the peer lacks the message. Returns false if that is still queued. */
 bool ucm_retransmit_repeat(struct ucm_cm *cm, struct ucm_cm_conn *conn);
 /* For the record's timer. Returns false once the deadline has passed. */
 bool ucm_retransmit_expire(struct ucm_cm *cm, struct ucm_cm_conn *conn);

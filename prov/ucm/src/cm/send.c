@@ -135,7 +135,10 @@ void ucm_send_disown(struct ucm_cm *cm, const struct ucm_peer *peer, const struc
 		ucm_send_answer(cm, peer, question, UCM_OP_REJ_CM, UCM_REASON_CANCELLED);
 		return;
 	}
-	/* Once it has replied, uDAPL lets go only of a connection that it has established. */
+	/*
+	 * After its REP, uDAPL frees a connection only if that is established and then
+	 * disconnected.
+	 */
 	if (question->op == UCM_OP_REP)
 		ucm_send_answer(cm, peer, question, UCM_OP_RTU, UCM_REASON_NONE);
 	ucm_send_answer(cm, peer, question, UCM_OP_DREQ, UCM_REASON_NONE);

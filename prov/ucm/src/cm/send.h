@@ -27,7 +27,7 @@ void ucm_send_busy(struct ucm_cm *cm, const struct ucm_peer *peer, const struct 
 /* Answers a REP, RTU or LAP for a connection that this side no longer has. */
 void ucm_send_disown(struct ucm_cm *cm, const struct ucm_peer *peer,
                      const struct ucm_msg *question);
-/* Shows the record to the host. */
+/* Runs the trace action. */
 void ucm_trace(struct ucm_cm *cm, const struct ucm_cm_conn *conn);
 
 #endif

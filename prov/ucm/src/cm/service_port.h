@@ -23,7 +23,7 @@ struct ucm_service_ports {
 	uint64_t bits[UCM_SERVICE_PORT_USES][UCM_SERVICE_PORTS / 64];
 };
 
-/* Returns a free port, or 0. Ports take turns, so a released one is the last to come back. */
+/* Returns a free port, or 0. Ports are picked in rotation, so a released one is reused last. */
 uint16_t ucm_service_port_pick(struct ucm_service_ports *ports);
 void ucm_service_port_take(struct ucm_service_ports *ports, enum ucm_service_port_use use,
                            uint16_t port);

@@ -93,7 +93,7 @@ static const struct cell table[UCM_STATES][UCM_INPUTS] = {
 };
 /* clang-format on */
 
-/* What holds for a record between any two events. */
+/* What holds for a record between any two inputs. */
 static void assert_consistent(const struct ucm_cm *cm, const struct ucm_cm_conn *conn)
 {
 	const bool open = ucm_cm_conn_is_open(conn);

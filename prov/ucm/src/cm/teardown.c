@@ -28,7 +28,7 @@ int ucm_do_cancel(struct ucm_cm *cm, struct ucm_cm_conn *conn, const struct ucm_
 
 int ucm_do_refuse(struct ucm_cm *cm, struct ucm_cm_conn *conn, const struct ucm_cm_input *input)
 {
-	/* To the requester, a request that was dropped undecided met a listener that closed. */
+	/* A request that is closed undecided is reported to the requester as "no listener". */
 	bool dropped = conn->state == UCM_REQ_RCVD && input->reason == UCM_REASON_CANCELLED;
 
 	conn->reason = dropped ? UCM_REASON_NO_LISTENER : input->reason;
@@ -179,7 +179,7 @@ int ucm_do_unwind(struct ucm_cm *cm, struct ucm_cm_conn *conn, const struct ucm_
 
 int ucm_do_disown(struct ucm_cm *cm, struct ucm_cm_conn *conn, const struct ucm_cm_input *input)
 {
-	/* A finished datagram handshake was no failure: the acceptor only lacks its RTU. */
+	/* After a finished UD handshake, a REP only means that the RTU was lost. */
 	if (conn->datagram && conn->was_established) {
 		UCM_CM_COUNT_OP(cm, duplicate, input->msg->op);
 		ucm_send_conn(cm, conn, UCM_OP_RTU, 1);

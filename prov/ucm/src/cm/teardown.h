@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
-/* Outcomes that end a connection, and those that answer for one that has ended. */
+/* Cells of the state table that end a connection, or answer for one that has ended. */
 #ifndef UCM_CM_TEARDOWN_H
 #define UCM_CM_TEARDOWN_H
 
@@ -18,7 +18,7 @@ ucm_outcome ucm_do_rejected;
 ucm_outcome ucm_do_confirm; /* a DREQ */
 ucm_outcome ucm_do_finish;  /* the answer to our DREQ */
 
-/* The peer has not heard that it is over. */
+/* The peer has missed the end. */
 ucm_outcome ucm_do_reject_again;
 ucm_outcome ucm_do_drep_again;
 ucm_outcome ucm_do_dreq_again; /* a REP while our DREQ is out */

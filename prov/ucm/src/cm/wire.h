@@ -7,8 +7,8 @@
 
 #define UCM_WIRE_HEADER 148
 #define UCM_WIRE_VERSION 9
-#define UCM_WIRE_24_BITS 0xffffffU /* QP numbers, PSNs and ports */
-#define UCM_WIRE_TURN_MAX (40 * UCM_SECOND)
+#define UCM_WIRE_24_BITS 0xffffffU          /* QP numbers, PSNs and ports */
+#define UCM_WIRE_TURN_MAX (40 * UCM_SECOND) /* the furthest turn that an MRA may give */
 
 enum ucm_cm_opcode {
 	UCM_OP_REQ = 1,
@@ -56,7 +56,7 @@ struct ucm_end {
 	uint8_t sl;
 };
 
-/* A message in host order, with the gaps of older versions filled in. */
+/* A message in host order, with defaults for the fields that its version lacks. */
 struct ucm_msg {
 	struct ucm_end src;
 	struct ucm_end dst;
@@ -71,7 +71,7 @@ struct ucm_msg {
 	uint8_t echo; /* rtns of the message that this one answers */
 	uint8_t ack_delay;
 	uint8_t wait;   /* 4.096 us * 2^n */
-	uint32_t token; /* REQ, REP: first PSN. PING, PONG: digest. LAP, APR: round. MRA: turn. */
+	uint32_t token; /* REQ, REP: PSN. PING, PONG: digest. LAP, APR: round. MRA: turn. */
 	struct ucm_cm_alias alias;
 	struct ucm_cm_path path; /* LAP, as its sender sees it */
 

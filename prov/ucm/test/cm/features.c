@@ -10,7 +10,7 @@ TestSuite(datagram, .init = rig_start, .fini = rig_stop);
 #define LOWEST 1
 #define HIGHEST UINT64_MAX
 
-static struct link *dial_peer(bool peer_connect)
+static struct link *connect_to_peer(bool peer_connect)
 {
 	struct ucm_cm_connect_attr to = far_attr();
 
@@ -33,7 +33,7 @@ static void hear_peer_req(void)
 
 Test(peer_connect, the_lower_incarnation_yields_and_gets_the_data)
 {
-	struct link *link = dial_peer(true);
+	struct link *link = connect_to_peer(true);
 
 	rig.far.incarnation = HIGHEST;
 	hear_because(UCM_OP_MRA, UCM_REASON_BUSY);
@@ -47,7 +47,7 @@ Test(peer_connect, the_lower_incarnation_yields_and_gets_the_data)
 
 Test(peer_connect, the_higher_incarnation_asks_again_at_once)
 {
-	struct link *link = dial_peer(true);
+	struct link *link = connect_to_peer(true);
 
 	rig.far.incarnation = LOWEST;
 	hear_because(UCM_OP_MRA, UCM_REASON_BUSY);
@@ -71,7 +71,7 @@ Test(peer_connect, waits_for_a_reserved_port_only)
 
 Test(peer_connect, needs_both_sides_to_ask_for_it)
 {
-	dial_peer(false);
+	connect_to_peer(false);
 	hear_peer_req();
 	expect_log("REQ REJ_CM");
 	cr_expect_eq(rig.sent.reason, UCM_REASON_INCOMPATIBLE);
@@ -79,7 +79,7 @@ Test(peer_connect, needs_both_sides_to_ask_for_it)
 
 Test(peer_connect, is_refused_for_a_datagram_req_and_for_its_own_echo)
 {
-	dial_peer(true);
+	connect_to_peer(true);
 	rig.datagram = true;
 	hear_peer_req();
 	expect_log("REQ REJ_CM");

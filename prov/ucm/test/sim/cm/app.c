@@ -292,7 +292,7 @@ static bool can_run(const struct node *node)
 	return node->host && node->net.paused_until <= node->world->sim.clock.now;
 }
 
-/* The first half of a peer connect. The other side may dial at once, later or never. */
+/* The first half of a peer connect. The other side may connect at once, later or never. */
 static struct end *peer_connect_first(struct node *node)
 {
 	struct world *world = node->world;

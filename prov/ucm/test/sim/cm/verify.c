@@ -231,7 +231,7 @@ static void verify_open_end(const struct end *end)
 			return;
 		check(end->attr.peer_connect && !link->qp_asked, "every handshake comes to an end");
 		check(!end->twin || end->twin->link->ended_at || end->twin->link->established_at,
-		      "two sides that both dial are connected");
+		      "two sides that both connect are connected");
 		return;
 	}
 	check(!link->proposing, "every proposal of a path comes to an end");

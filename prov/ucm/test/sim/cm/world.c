@@ -8,7 +8,7 @@
 #include "../heap.h"
 
 #define STEPS_MAX 100
-/* Two slow answers, a deadline, and several rounds of liveness. */
+/* Two slow answers, a deadline, and several keepalive rounds. */
 #define SETTLE_TIME (240 * UCM_SECOND)
 #define DRAIN_TIME (300 * UCM_SECOND)
 #define TASKS_MAX 2000000

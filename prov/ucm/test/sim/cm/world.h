@@ -34,7 +34,7 @@ struct end {
 	struct task retry; /* of the probe that the adapter is sending */
 	struct world *world;
 	struct link *link;
-	struct end *twin; /* the other dialler of a peer connect */
+	struct end *twin; /* the other side of a peer connect */
 	struct ucm_cm_connect_attr attr;
 	struct ucm_cm_depth depth;
 	uint32_t requests; /* raised by this connect */
