@@ -63,7 +63,7 @@ void ucm_retransmit_init(struct ucm_cm *cm)
 	cm->schedules[UCM_WINDOW_REQ] = make_schedule(config->rep_time, config->retry);
 	cm->schedules[UCM_WINDOW_REP] = make_schedule(config->rtu_time, config->retry);
 	cm->schedules[UCM_WINDOW_DREQ] = make_schedule(config->drep_time, config->retry);
-	/* The three windows in each direction, and their answers, then fit the receive queue. */
+	/* A peer's three windows and its answers to ours then fill under half of the receives. */
 	cm->window_size = MIN(MAX(config->recv_depth / 16, 1), WINDOW_MAX);
 }
 
