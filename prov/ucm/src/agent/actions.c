@@ -266,6 +266,8 @@ static void on_established(void *host, void *owner, uint32_t remote_qpn, const u
 	struct ucm_link *link = owner;
 
 	ucm_resolver_cancel(agent->resolver, &link->lookup);
+	if (link->remote)
+		ucm_remote_note_handshake(link->remote);
 	if (link->started_at)
 		ucm_stats_connect_time(agent->stats, agent->now - link->started_at);
 	ucm_link_set_state(link, UCM_LINK_CONNECTED);

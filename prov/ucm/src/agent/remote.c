@@ -73,7 +73,6 @@ static struct ucm_ah *ah_replace(struct ucm_remote *remote)
 	/* Failure is loss: the next resend tries again. */
 	(void)ucm_ah_create(&agent->dev, agent->cm_qp.pd, &remote->path, &ah);
 	ucm_agent_lock(agent);
-	remote->renew_at = agent->now + (RENEW_INTERVAL << remote->renewals);
 	if (ah) {
 		ucm_ah_put_later(remote->ah, &agent->cm_qp.unused);
 		remote->ah = ah;
@@ -95,7 +94,10 @@ static void ah_job_done(struct ucm_job *job)
 
 static void renew_job_run(struct ucm_job *job)
 {
-	(void)ah_replace(ucm_container_of(job, struct ucm_remote, renew_job));
+	struct ucm_remote *remote = ucm_container_of(job, struct ucm_remote, renew_job);
+
+	(void)ah_replace(remote);
+	remote->renew_at = remote->agent->now + (RENEW_INTERVAL << remote->renewals);
 }
 
 static void renew_job_done(struct ucm_job *job)
@@ -178,6 +180,10 @@ void ucm_contact_repeating(void *host, void *handle)
 	struct ucm_agent *agent = host;
 	struct ucm_remote *remote = ((struct ucm_contact *)handle)->remote;
 
+	if (!remote->renew_at) {
+		remote->renew_at = agent->now + RENEW_INTERVAL;
+		remote->renewals = 0;
+	}
 	if (agent->dev.lid_routed || agent->dead || !remote->ah || agent->now < remote->renew_at ||
 	    ucm_job_is_pending(&remote->renew_job))
 		return;
@@ -216,6 +222,11 @@ void ucm_contact_send(void *host, void *handle, const void *bytes, size_t len)
 		remote->refs++;
 		ucm_job_submit(&agent->jobs, &remote->ah_job, false);
 	}
+}
+
+void ucm_remote_note_handshake(struct ucm_remote *remote)
+{
+	remote->renew_at = 0;
 }
 
 bool ucm_remote_is_quick(const struct ucm_remote *remote)

@@ -20,7 +20,7 @@ struct ucm_remote {
 	struct ucm_datagram_list unsent; /* waiting for ah_job */
 	size_t unsent_count;
 	struct ucm_job renew_job; /* replaces a handle that may lead nowhere */
-	uint64_t renew_at;        /* no sooner than this */
+	uint64_t renew_at;        /* no sooner than this; 0 while the handle is not in doubt */
 	unsigned int renewals;    /* in close succession */
 	struct ucm_lane lane;
 	uint64_t cost; /* of connecting a QP to it; UCM_NEVER until one has been */
@@ -42,6 +42,9 @@ void ucm_contact_send(void *host, void *handle, const void *bytes, size_t len);
 void ucm_remote_put(struct ucm_remote *remote);
 /* Frees the remotes that were left to their jobs. The workers must have stopped. */
 void ucm_remotes_clear(struct ucm_agent *agent);
+
+/* A handshake has finished, so the address handle works. */
+void ucm_remote_note_handshake(struct ucm_remote *remote);
 
 /* Whether an application thread should make a QP transition for @remote itself. */
 bool ucm_remote_is_quick(const struct ucm_remote *remote);
