@@ -22,6 +22,7 @@ rdmaincludedir = $(includedir)/rdma
 rdmainclude_HEADERS = include/rdma/fi_ext_ucm.h
 
 include prov/ucm/src/cm/Makefile.include
+include prov/ucm/src/rdm/Makefile.include
 include prov/ucm/src/Makefile.include
 include prov/ucm/as-verbs/Makefile.include
 include prov/ucm/test/Makefile.include

@@ -1,0 +1,33 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/*
+ * The posted receives and the unexpected messages, and the search of each for the oldest that fits.
+ * MPI ignores some bits of every tag, so receives are hashed by the bits that they do not ignore.
+ */
+#ifndef UCM_RDM_MATCH_H
+#define UCM_RDM_MATCH_H
+
+#include "rdm/engine.h"
+
+/* NULL without memory. It is valid while it has a receive posted, or until the next call. */
+struct rdm_pattern *ucm_rdm_pattern_get(struct ucm_rdm *rdm, const struct ucm_rdm_recv *args);
+void ucm_rdm_patterns_destroy(struct ucm_rdm *rdm);
+
+void ucm_rdm_post(struct ucm_rdm *rdm, struct rdm_recv *recv, struct rdm_pattern *pattern);
+void ucm_rdm_unpost(struct ucm_rdm *rdm, struct rdm_recv *recv);
+/* Directs a posted receive at @peer, behind the others with its tag. */
+void ucm_rdm_repost(struct ucm_rdm *rdm, struct rdm_recv *recv, struct rdm_peer *peer);
+struct rdm_recv *ucm_rdm_find_recv(const struct ucm_rdm *rdm,
+                                   const struct ucm_rdm_message *message);
+struct rdm_recv *ucm_rdm_find_context(struct ucm_rdm *rdm, const void *context);
+
+void ucm_rdm_add_unexpected(struct ucm_rdm *rdm, struct rdm_inbound *inbound);
+/* Takes a message out of the unexpected or the claimed ones, and gives it to @owner. */
+void ucm_rdm_remove_unexpected(struct ucm_rdm *rdm, struct rdm_inbound *inbound,
+                               enum rdm_owner owner);
+struct rdm_inbound *ucm_rdm_find_unexpected(struct ucm_rdm *rdm, bool tagged,
+                                            struct rdm_pattern *pattern,
+                                            const struct rdm_peer *peer, uint64_t tag);
+int ucm_rdm_claim(struct ucm_rdm *rdm, struct rdm_inbound *inbound, const void *context);
+struct rdm_inbound *ucm_rdm_find_claimed(const struct ucm_rdm *rdm, const void *context);
+
+#endif
