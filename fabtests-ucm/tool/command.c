@@ -88,7 +88,8 @@ static void remove_copies(void)
 
 TEST(doctor_passes_and_explains_its_choice)
 {
-	CHECK_EQ(run(FI_UCM " doctor"), 0);
+	CHECK_EQ(run("FI_UCM_TCLASS=0 " FI_UCM " doctor"), 0);
+	CHECK_HAS(shown, "traffic class 0, from FI_UCM_TCLASS");
 	CHECK_HAS(shown, "rxe0, the first usable port");
 	CHECK_HAS(shown, "::ffff:192.0.2.1 at index 1 (RoCE v2, IPv4)");
 	CHECK_HAS(shown, "rxe0 connected to itself");
@@ -154,6 +155,58 @@ TEST(doctor_names_wrong_settings_and_a_missing_provider)
 	CHECK_EQ(run("FI_UCM_SL='\033[2J' FI_PROVIDER_PATH=/nonexistent " FI_UCM " doctor"), 1);
 	CHECK_HAS(shown, "FI_UCM_SL=\"\\x1b[2J\" is not a number");
 	CHECK_HAS(shown, "does not find ucm in /nonexistent");
+}
+
+TEST(doctor_suggests_the_right_spelling, .needs = NEED_VM)
+{
+	CHECK_EQ(run("FI_UCM_DEVICE=rxe0 FI_UCM_DEVCE=rxe0 FI_UMC_SL=1 fi_ucm_pkey=1 " FI_UCM
+	             " doctor"),
+	         1);
+	CHECK_HAS(shown, "FI_UCM_DEVCE is not a setting; did you mean FI_UCM_DEVICE?");
+	CHECK_HAS(shown, "FI_UMC_SL is not a setting; did you mean FI_UCM_SL?");
+	CHECK_HAS(shown, "fi_ucm_pkey is not a setting; did you mean FI_UCM_PKEY?");
+	CHECK(!strstr(shown, "values are valid"));
+
+	CHECK_EQ(run("FI_UCM_DEVICE=rxe0 FI_PROVIDER=umc " FI_UCM " doctor"), 1);
+	CHECK_HAS(shown, "\"umc\", which is no provider here; did you mean ucm?");
+	CHECK_EQ(run("FI_UCM_DEVICE=rxe0 FI_PROVIDER='ucmx;ofi_rxm' " FI_UCM " doctor"), 1);
+	CHECK_HAS(shown, "\"ucmx\", which is no provider here");
+}
+
+TEST(doctor_warns_of_settings_that_do_nothing, .needs = NEED_VM)
+{
+	CHECK_EQ(run("FI_UCM_DEVICE='rxe0, rxEAA,rxeB:2,lo' FI_VERBS_IFACE=vA FI_VERBS_USE_ODP=1 "
+	             "FI_UCM_UNHEARD_OF=1 FI_PROVIDER=tcp " FI_UCM " doctor"),
+	         0);
+	CHECK_HAS(shown,
+	          "rxEAA is neither an adapter here nor the interface of one; did you mean rxeA?");
+	CHECK_HAS(shown, "rxeB has no port 2");
+	CHECK_HAS(shown, "lo is neither an adapter");
+	CHECK_HAS(shown, "FI_VERBS_IFACE has no effect on ucm; use FI_UCM_DEVICE");
+	CHECK_HAS(shown, "FI_VERBS_USE_ODP has no effect on ucm\n");
+	CHECK_HAS(shown, "FI_UCM_UNHEARD_OF is not a setting\n");
+	CHECK_HAS(shown, "FI_PROVIDER=tcp keeps programs from using ucm");
+	CHECK(!strstr(shown, "values are valid"));
+
+	CHECK_EQ(run("FI_UCM_DEVICE=va,RXE0:1 FI_UCM_TCLASS=0 FI_PROVIDER='UCM;ofi_rxm,tcp' " FI_UCM
+	             " doctor"),
+	         0);
+	CHECK_HAS(shown, "values are valid");
+	CHECK_HAS(shown, "no remedies");
+}
+
+TEST(doctor_warns_of_a_port_that_nobody_configured, .destructive = true,
+     .restore = remove_spare_adapter)
+{
+	shell("ip link add down0 up type dummy && rdma link add rxeDown type rxe netdev down0");
+	(void)run("FI_UCM_DEVICE=rxeDown " FI_UCM " doctor");
+	CHECK_HAS(shown, "warning  rxeDown has only link-local GIDs");
+	CHECK_HAS(shown, "warning  rxeDown uses traffic class 0");
+	CHECK_HAS(shown, "set FI_UCM_TCLASS and FI_UCM_SL");
+
+	CHECK_EQ(run("FI_UCM_DEVICE=rxeDown,rxeB " FI_UCM " doctor"), 0);
+	CHECK_HAS(shown, "rxeB, the first usable port");
+	CHECK(!strstr(shown, "only link-local GIDs"));
 }
 
 TEST(ping_by_host_and_by_text_address, .on = TWO)
@@ -245,6 +298,37 @@ TEST(stat_reads_a_stopped_process_for_its_owner_alone, .destructive = true,
 	CHECK_HAS(shown, "only its owner and root");
 	CHECK(!strstr(shown, "ucm://"));
 	peer_kill(&subject);
+}
+
+TEST(stat_covers_the_whole_host, .needs = NEED_VM)
+{
+	const struct name mute = ip_name("192.0.2.1", 17472);
+	const int fd = socket(AF_INET, SOCK_DGRAM | SOCK_CLOEXEC, 0);
+	struct command client;
+	struct peer subject;
+	char row[128];
+
+	CHECK_EQ(run(FI_UCM " stat"), 0);
+	CHECK_HAS(shown, "no processes\n");
+
+	OK(bind(fd, &mute.sa, sizeof(mute.in)));
+	subject = peer_start(stay_connected);
+	peer_sync(&subject);
+	client = start("exec " FI_UCM " ping -c 99 -i 0 192.0.2.1 17472");
+	(void)snprintf(row, sizeof(row), "\"waiting\":[{\"pid\":%d,\"state\":\"LOOKUP\"",
+	               client.pid);
+	EVENTUALLY(!run(FI_UCM " stat --json") && strstr(shown, row));
+	CHECK_HAS(shown, "\"peer\":\"192.0.2.1:17472\"");
+	CHECK_HAS(shown, "\"listeners\":0,\"established\":0,\"waiting\":1}");
+	CHECK_HAS(shown, "\"listeners\":1,\"established\":2,\"waiting\":0}");
+	CHECK_HAS(shown, "{\"counter\":\"established_active\",\"value\":1}");
+	CHECK_HAS(shown, "{\"counter\":\"resolver_questions\"");
+	CHECK(!strstr(shown, "ESTABLISHED"));
+
+	OK(kill(client.pid, SIGINT));
+	CHECK_EQ(finish(client), 1);
+	peer_kill(&subject);
+	close(fd);
 }
 
 TEST(a_crash_leaves_nothing_behind)

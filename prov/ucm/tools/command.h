@@ -19,6 +19,7 @@ struct arguments {
 	const char *prefix;
 	uint64_t count;    /* 0 if not given */
 	uint64_t interval; /* microseconds */
+	uint64_t timeout;  /* microseconds; 0 if not given */
 	bool has_interval;
 	bool all;
 	bool listen;
@@ -28,6 +29,7 @@ struct arguments {
 enum status run_addr(const struct arguments *args);
 enum status run_doctor(const struct arguments *args);
 enum status run_ping(const struct arguments *args);
+enum status run_qualify(const struct arguments *args);
 enum status run_stat(const struct arguments *args);
 
 /* Writes one line to standard error, and returns @status. */

@@ -9,6 +9,7 @@
 #include <rdma/fi_errno.h>
 
 #include "command.h"
+#include "environment.h"
 #include "finding.h"
 #include "machine.h"
 #include "report.h"
@@ -26,10 +27,12 @@ static const struct {
 	{ "FI_UCM_GID_INDEX", "unset FI_UCM_GID_INDEX, or take an index from ibv_devinfo -v" },
 	{ "FI_UCM_PKEY", "unset FI_UCM_PKEY, or have the subnet manager add the port to it" },
 	{ "is down", "check the cable and the switch; for RoCE: ip link set INTERFACE up" },
+	{ "not in partition", "have the subnet manager add the port to it" },
+	{ "MLX5_SINGLE_THREADED", "unset MLX5_SINGLE_THREADED" },
 	{ "not active", "start a subnet manager, such as opensm, on one host or switch" },
 	{ "no GID", "give the port's network interface an address: ip address add" },
 	{ "no partition", "have the subnet manager put the port in a partition" },
-	{ "no UD", "use the verbs provider on iWARP, and efa on EFA" },
+	{ "neither InfiniBand", "use the verbs provider on iWARP, and efa on EFA" },
 	{ "", "see whether ibv_devinfo can open the adapter, and read dmesg" },
 };
 
@@ -37,6 +40,7 @@ struct exam {
 	struct ucm_port *ports;
 	size_t port_count;
 	const struct ucm_port *chosen; /* the first that is usable */
+	const char *filter;            /* FI_PROVIDER, as the command was given it */
 	bool memory_exhausted;
 };
 
@@ -61,7 +65,8 @@ static const char *gid_text(const struct ucm_gid *gid, char text[INET6_ADDRSTRLE
 
 static void report_port(const struct exam *exam, const struct ucm_port *port)
 {
-	static const char *const details[] = { "kind", "gid_index", "gid", "lid", "pkey", "mtu" };
+	static const char *const details[] = { "kind", "gid_index", "gid",   "lid",
+		                               "pkey", "mtu",       "tclass" };
 	const struct ucm_port_state *state = &port->state;
 	char text[INET6_ADDRSTRLEN];
 
@@ -74,6 +79,7 @@ static void report_port(const struct exam *exam, const struct ucm_port *port)
 		report_number("lid", state->attr.lid);
 		report_format("pkey", "0x%x", state->pkey);
 		report_number("mtu", ucm_mtu_bytes(state->attr.active_mtu));
+		report_number("tclass", state->tclass);
 		report_text("use", port == exam->chosen ? "default" : "on request");
 	} else {
 		for (size_t i = 0; i < ARRAY_SIZE(details); i++)
@@ -101,6 +107,32 @@ static void explain_choice(const struct ucm_port *port)
 	            ucm_gid_kind(&state->gids[0]), why);
 }
 
+/* Neither fault shows in a connection of a port to itself. */
+static void check_roce(const struct ucm_port *port)
+{
+	const struct ucm_port_state *state = &port->state;
+
+	if (ucm_port_is_link_local(state))
+		finding_add("gid", VERDICT_WARNING,
+		            "give the port's network interface an address, or choose another port "
+		            "with FI_UCM_DEVICE",
+		            "%s has only link-local GIDs, which cross no router", port->name);
+	if (ucm_port_routes_by_lid(state))
+		return;
+	if (state->tclass_source == UCM_TCLASS_DEFAULT)
+		finding_add(
+		        "class", VERDICT_WARNING,
+		        "set FI_UCM_TCLASS and FI_UCM_SL to the network's lossless class, or "
+		        "FI_UCM_TCLASS=0 if it has none",
+		        "%s uses traffic class 0, since rdma_cm's default_roce_tos cannot be read",
+		        port->name);
+	else
+		finding_add("class", VERDICT_OK, NULL, "traffic class %u, from %s", state->tclass,
+		            state->tclass_source == UCM_TCLASS_SETTING
+		                    ? "FI_UCM_TCLASS"
+		                    : "rdma_cm's default_roce_tos");
+}
+
 static const char *port_remedy(struct exam *exam, const char *problem)
 {
 	size_t row = 0;
@@ -120,65 +152,19 @@ static void check_ports(struct exam *exam)
 
 	if (exam->chosen) {
 		explain_choice(exam->chosen);
+		check_roce(exam->chosen);
 		return;
 	}
 	for (size_t i = 0; i < exam->port_count; i++)
-		allowed += ucm_settings_allow_port(exam->ports[i].device, exam->ports[i].number);
+		allowed += !exam->ports[i].state.excluded;
 	for (size_t i = 0; i < exam->port_count; i++) {
 		const struct ucm_port *port = &exam->ports[i];
 
 		/* A port that was left out is no cause, unless all were. */
-		if (!allowed || ucm_settings_allow_port(port->device, port->number))
+		if (!allowed || !port->state.excluded)
 			finding_add("port", VERDICT_FAILED, port_remedy(exam, port->state.problem),
 			            "%s: %s", port->name, port->state.problem);
 	}
-}
-
-static bool check_settings(void)
-{
-	const char *error = ucm_settings()->error;
-
-	if (error[0])
-		finding_add("settings", VERDICT_FAILED,
-		            "correct or unset the variable; fi_ucm(7) lists them", "%s", error);
-	else
-		finding_add("settings", VERDICT_OK, NULL, "the FI_UCM_* values are valid");
-	return !error[0];
-}
-
-/* FI_PROVIDER is a list of names, or with a leading ^ a list of names to leave out. */
-static void check_filter(void)
-{
-	const char *filter = getenv("FI_PROVIDER");
-
-	if (filter && *filter && (*filter == '^') == !!strcasestr(filter, SESSION_PROVIDER))
-		finding_add("provider", VERDICT_WARNING, "set FI_PROVIDER=ucm",
-		            "FI_PROVIDER=%s keeps programs from using ucm", filter);
-}
-
-static bool check_provider(void)
-{
-	const char *path = getenv("FI_PROVIDER_PATH");
-	const unsigned int major = FI_MAJOR(fi_version()), minor = FI_MINOR(fi_version());
-	struct fi_info *providers = NULL;
-	const struct fi_info *info;
-
-	(void)fi_getinfo(SESSION_API, NULL, NULL, FI_PROV_ATTR_ONLY, NULL, &providers);
-	for (info = providers; info; info = info->next) {
-		if (!strcmp(info->fabric_attr->prov_name, SESSION_PROVIDER))
-			break;
-	}
-	if (info)
-		finding_add("provider", VERDICT_OK, NULL, "libfabric %u.%u loads ucm %u.%u", major,
-		            minor, FI_MAJOR(info->fabric_attr->prov_version),
-		            FI_MINOR(info->fabric_attr->prov_version));
-	else
-		finding_add("provider", VERDICT_FAILED,
-		            "set FI_PROVIDER_PATH to the directory of libucm-fi.so",
-		            "libfabric %u.%u does not find ucm in %s", major, minor,
-		            path ? path : "its own directory");
-	fi_freeinfo(providers);
-	return info;
 }
 
 static void check_connection(struct exam *exam, const struct ucm_port *port)
@@ -208,9 +194,9 @@ static void check_connection(struct exam *exam, const struct ucm_port *port)
 
 static void examine(struct exam *exam)
 {
-	bool can_connect = check_settings();
+	bool can_connect = check_settings(exam->ports, exam->port_count);
 
-	can_connect &= check_provider();
+	can_connect &= check_provider(exam->filter);
 	check_adapters(count_adapters(exam), exam->chosen ? VERDICT_WARNING : VERDICT_FAILED);
 	check_ports(exam);
 	for (size_t i = 0; can_connect && i < exam->port_count; i++) {
@@ -223,11 +209,11 @@ static void examine(struct exam *exam)
 
 enum status run_doctor(const struct arguments *args)
 {
-	struct exam exam = { 0 };
+	const char *filter = getenv("FI_PROVIDER");
+	struct exam exam = { .filter = filter ? strdupa(filter) : NULL };
 	bool usable;
 	int err;
 
-	check_filter();
 	session_init();
 	err = ucm_port_scan(&exam.ports, &exam.port_count);
 	if (err)

@@ -15,7 +15,9 @@
 #include "util/os.h"
 #include "util/parse.h"
 
-#define LONGEST_INTERVAL 86400
+#define LONGEST_WAIT 86400
+/* Processes of a qualification show that they live once a second. */
+#define SHORTEST_TIMEOUT 2
 
 static const char help[] =
         "Usage: fi_ucm [--json] COMMAND [ARGUMENT...]\n"
@@ -24,16 +26,21 @@ static const char help[] =
         "  doctor                      check that the provider can be used on this machine\n"
         "  ping --listen [HOST] [PORT] answer pings\n"
         "  ping HOST [PORT]            time connections to a listener; HOST may be ucm://...\n"
-        "  stat PID                    show a process's counters, listeners and connections\n"
+        "  qualify --listen [PORT]     wait for other hosts, then check the fabric between them\n"
+        "  qualify HOST [PORT]         take part; under srun or mpirun, HOST runs rank 0\n"
+        "  stat [PID]                  show connections and counters of a process, or of all\n"
         "  addr ADDRESS                show an address in all its forms\n"
         "\n"
         "  -a, --all                   stat: show counters that are 0 too\n"
+        "                              qualify: try every pair, even of over 32 processes\n"
         "  -c, --count N               ping, stat: stop after N connections or reports\n"
-        "  -d, --domain NAME           ping: use this adapter, as doctor names it\n"
+        "                              qualify --listen: N processes in all (default 2)\n"
+        "  -d, --domain NAME           ping, qualify: use this adapter, as doctor names it\n"
         "  -i, --interval SECONDS      ping, stat: wait this long between them\n"
-        "  -l, --listen                ping: be the server\n"
+        "  -l, --listen                ping, qualify: be the server\n"
         "  -p, --prefix GID            addr: the GID prefix of an address that fi_info printed\n"
         "  -r, --resolve               addr: ask a host and port for its native address\n"
+        "  -t, --timeout SECONDS       qualify: longest wait for a process or step (default 60)\n"
         "  -j, --json                  write each report as one line of JSON\n"
         "  -h, --help                  show this text\n"
         "  -V, --version               show the version\n"
@@ -51,6 +58,7 @@ static const struct option options[] = {
 	{ "listen", no_argument, NULL, 'l' },
 	{ "prefix", required_argument, NULL, 'p' },
 	{ "resolve", no_argument, NULL, 'r' },
+	{ "timeout", required_argument, NULL, 't' },
 	{ "version", no_argument, NULL, 'V' },
 	{ NULL, 0, NULL, 0 },
 };
@@ -66,20 +74,20 @@ static const struct command {
 	{ "addr", run_addr, "jpr", 1, 1, "one address" },
 	{ "doctor", run_doctor, "j", 0, 0, "no argument" },
 	{ "ping", run_ping, "cdijl", 0, 2, "a host and a port at most" },
-	{ "stat", run_stat, "acij", 1, 1, "one process id" },
+	{ "qualify", run_qualify, "acdjlt", 0, 2, "a host and a port at most" },
+	{ "stat", run_stat, "acij", 0, 1, "one process id at most" },
 };
 
-static enum status read_interval(const char *text, struct arguments *args)
+static enum status read_seconds(const char *text, const char *what, int least, uint64_t *time)
 {
 	char *rest;
 	const double seconds = strtod(text, &rest);
 
 	if (rest == text || *ucm_skip_blanks(rest) ||
-	    !(seconds >= 0 && seconds <= LONGEST_INTERVAL))
-		return complain(STATUS_USAGE, "the interval must be 0 to %d seconds, not \"%s\"",
-		                LONGEST_INTERVAL, text);
-	args->interval = (uint64_t)(seconds * (double)UCM_SECOND);
-	args->has_interval = true;
+	    !(seconds >= least && seconds <= LONGEST_WAIT))
+		return complain(STATUS_USAGE, "the %s must be %d to %d seconds, not \"%s\"", what,
+		                least, LONGEST_WAIT, text);
+	*time = (uint64_t)(seconds * (double)UCM_SECOND);
 	return STATUS_OK;
 }
 
@@ -88,7 +96,7 @@ static enum status read_options(int argc, char **argv, struct arguments *args, b
 {
 	int option;
 
-	while ((option = getopt_long(argc, argv, ":ac:d:hi:jlp:rV", options, NULL)) != -1) {
+	while ((option = getopt_long(argc, argv, ":ac:d:hi:jlp:rt:V", options, NULL)) != -1) {
 		if (option == ':')
 			return complain(STATUS_USAGE, "%s needs a value", argv[optind - 1]);
 		if (option == '?' && optopt && strncmp(argv[optind - 1], "--", 2) != 0)
@@ -99,7 +107,10 @@ static enum status read_options(int argc, char **argv, struct arguments *args, b
 		    (ucm_parse_number(optarg, UINT32_MAX, &args->count) || !args->count))
 			return complain(STATUS_USAGE, "the count must be 1 to %u, not \"%s\"",
 			                UINT32_MAX, optarg);
-		if (option == 'i' && read_interval(optarg, args))
+		if (option == 'i' && read_seconds(optarg, "interval", 0, &args->interval))
+			return STATUS_USAGE;
+		if (option == 't' &&
+		    read_seconds(optarg, "timeout", SHORTEST_TIMEOUT, &args->timeout))
 			return STATUS_USAGE;
 		if (option == 'd')
 			args->domain = optarg;
@@ -107,6 +118,7 @@ static enum status read_options(int argc, char **argv, struct arguments *args, b
 			args->prefix = optarg;
 		given[option] = true;
 	}
+	args->has_interval = given['i'];
 	args->all = given['a'];
 	args->listen = given['l'];
 	args->resolve = given['r'];
@@ -139,7 +151,8 @@ static enum status run(int argc, char **argv)
 		return STATUS_OK;
 	}
 	if (optind >= argc)
-		return complain(STATUS_USAGE, "name a command: doctor, ping, stat or addr");
+		return complain(STATUS_USAGE,
+		                "name a command: doctor, ping, qualify, stat or addr");
 
 	args.words = argv + optind + 1;
 	args.word_count = argc - optind - 1;

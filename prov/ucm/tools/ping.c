@@ -11,18 +11,12 @@
 #include "name.h"
 #include "report.h"
 #include "session.h"
+#include "target.h"
 #include "util/macros.h"
 #include "util/os.h"
-#include "util/parse.h"
 
-#define DEFAULT_PORT 17471
 #define DEFAULT_COUNT 5
 #define DEFAULT_INTERVAL (UCM_SECOND / 5)
-
-struct target {
-	char host[320]; /* empty for none */
-	char port[8];   /* empty with a text address */
-};
 
 struct tally {
 	uint64_t attempts;
@@ -50,12 +44,12 @@ static int connect_once(struct session *session, uint64_t *time)
 	const uint64_t start = ucm_now();
 	struct session_event event;
 	struct fid_ep *ep;
-	int err = session_connect(session, session->info->dest_addr, &ep);
+	int err = session_connect(session, session->info, session->info->dest_addr, &ep);
 
 	if (err)
 		return err;
 	do {
-		err = interrupted() ? -FI_EINTR : session_wait(session, &event);
+		err = interrupted() ? -FI_EINTR : session_wait(session, SESSION_WAIT_MS, &event);
 	} while (err == -FI_EAGAIN);
 	*time = ucm_now() - start;
 	if (!err && event.type != FI_CONNECTED)
@@ -135,7 +129,7 @@ static void welcome(struct session *session, const struct session_event *request
 		exit((int)complain(STATUS_FAILED, "out of memory"));
 	if (!ucm_addr_decode(request->info->dest_addr, request->info->dest_addrlen, &peer))
 		ucm_addr_format(&peer, text);
-	if (session_accept(session, request, &guest->ep)) {
+	if (session_accept(session, request, NULL, 0, &guest->ep)) {
 		complain(STATUS_FAILED, "cannot accept %s: %s", text, session->failure);
 		free(guest);
 	} else {
@@ -173,7 +167,7 @@ static enum status serve(struct session *session, uint64_t count)
 	report_live_table("clients");
 	while (!interrupted() && !broken && (!count || requests < count || !LIST_EMPTY(&guests))) {
 		struct session_event event;
-		const int err = session_wait(session, &event);
+		const int err = session_wait(session, SESSION_WAIT_MS, &event);
 
 		if (err == -FI_EAGAIN)
 			continue;
@@ -200,8 +194,16 @@ static enum status listen_and_serve(struct session *session, uint64_t count)
 {
 	char text[UCM_ADDR_TEXT_MAX];
 	struct ucm_addr plain, native;
+	struct fi_info *info = NULL;
+	int err = session_listen(session, session->info, &plain);
 
-	if (session_listen(session, false, &plain) || session_listen(session, true, &native))
+	if (!err)
+		err = session_find_info(session, session->info->domain_attr->name, NULL, NULL, 0,
+		                        &info);
+	if (!err)
+		err = session_listen(session, info, &native);
+	fi_freeinfo(info);
+	if (err)
 		return complain(STATUS_FAILED, "cannot listen: %s", session->failure);
 	report_begin();
 	report_text("domain", session->info->domain_attr->name);
@@ -209,36 +211,6 @@ static enum status listen_and_serve(struct session *session, uint64_t count)
 	report_text("native", ucm_addr_format(&native, text));
 	report_end();
 	return serve(session, count);
-}
-
-/* Takes HOST PORT, HOST:PORT, [HOST]:PORT or HOST, and from a server also PORT or nothing. */
-static enum status read_target(const struct arguments *args, struct target *target)
-{
-	const char *host = args->word_count ? ucm_skip_blanks(args->words[0]) : "";
-	const char *port = args->word_count > 1 ? args->words[1] : NULL;
-	const char *colon = strchr(host, ':'), *bracket = strchr(host, ']');
-	size_t len = strcspn(host, " \t\r\n");
-	uint64_t number = DEFAULT_PORT;
-
-	if (*host == '[' && bracket && (!bracket[1] || (bracket[1] == ':' && !port))) {
-		port = bracket[1] ? bracket + 2 : port;
-		len = (size_t)(bracket - ++host);
-	} else if (!port && colon && !strchr(colon + 1, ':')) {
-		port = colon + 1;
-		len = (size_t)(colon - host);
-	} else if (!port && args->listen && !ucm_parse_number(host, UINT64_MAX, &number)) {
-		port = host;
-		len = 0;
-	} else if (*ucm_skip_blanks(host + len)) {
-		return complain(STATUS_USAGE, "\"%.100s\" is no host", host);
-	}
-	if (port && (ucm_parse_number(port, UINT16_MAX, &number) || (!number && !args->listen)))
-		return complain(STATUS_USAGE, "the port must be 1 to 65535, not \"%.100s\"", port);
-	if (len >= sizeof(target->host) || (!len && !args->listen))
-		return complain(STATUS_USAGE, "ping needs a host, or --listen");
-	memcpy(target->host, host, len);
-	(void)snprintf(target->port, sizeof(target->port), "%u", (unsigned int)number);
-	return STATUS_OK;
 }
 
 static enum status read_text_target(const struct arguments *args, struct target *target)
@@ -259,10 +231,12 @@ enum status run_ping(const struct arguments *args)
 	const bool text = args->word_count && ucm_addr_is_text(args->words[0]);
 	struct target target = { 0 };
 	struct session session;
-	enum status status = text ? read_text_target(args, &target) : read_target(args, &target);
+	enum status status = text ? read_text_target(args, &target) : target_read(args, &target);
 
 	if (status)
 		return status;
+	if (!target.host[0] && !args->listen)
+		return complain(STATUS_USAGE, "ping needs a host, or --listen");
 	if (args->listen && args->has_interval)
 		return complain(STATUS_USAGE, "a server has no --interval");
 

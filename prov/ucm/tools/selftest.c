@@ -23,23 +23,23 @@ static int connect_to_self(struct session *session, struct trial *trial, uint64_
 	union ucm_sockaddr raw;
 	struct ucm_addr name;
 	uint64_t start;
-	int err = session_listen(session, true, &name);
+	int err = session_listen(session, session->info, &name);
 
 	if (err)
 		return err;
 	ucm_addr_encode(&name, false, &raw);
 	start = ucm_now();
-	err = session_connect(session, &raw, &trial->client);
+	err = session_connect(session, session->info, &raw, &trial->client);
 	for (int connected = 0; !err && connected < 2;) {
 		struct session_event event;
 
-		err = session_wait(session, &event);
+		err = session_wait(session, SESSION_WAIT_MS, &event);
 		if (err == -FI_EAGAIN && ucm_now() - start < PATIENCE)
 			err = 0;
 		else if (err == -FI_EAGAIN)
 			err = session_check(session, "fi_connect", -FI_ETIMEDOUT);
 		else if (!err && event.type == FI_CONNREQ && !trial->server)
-			err = session_accept(session, &event, &trial->server);
+			err = session_accept(session, &event, NULL, 0, &trial->server);
 		else if (!err && event.type == FI_CONNECTED)
 			connected++;
 	}
@@ -50,7 +50,7 @@ static int connect_to_self(struct session *session, struct trial *trial, uint64_
 static int await_completion(struct session *session)
 {
 	struct fi_cq_err_entry error = { 0 };
-	struct fi_cq_entry entry;
+	struct fi_cq_msg_entry entry;
 	const ssize_t got = fi_cq_sread(session->cq, &entry, 1, NULL, PATIENCE / UCM_MSEC);
 
 	if (got == -FI_EAVAIL && fi_cq_readerr(session->cq, &error, 0) > 0)

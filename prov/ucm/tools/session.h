@@ -14,6 +14,8 @@
 #define SESSION_PROVIDER "ucm"
 #define SESSION_API FI_VERSION(1, 17)
 #define SESSION_LISTENERS 2
+/* Short enough for an interrupt to be seen at once. */
+#define SESSION_WAIT_MS 250
 
 struct session {
 	struct fi_info *info;
@@ -22,6 +24,7 @@ struct session {
 	struct fid_eq *eq;
 	struct fid_cq *cq;
 	struct fid_pep *listeners[SESSION_LISTENERS];
+	size_t listener_count;
 	struct fi_ucm_ops_counters *counters;
 	char failure[512];
 };
@@ -30,6 +33,8 @@ struct session_event {
 	uint32_t type;
 	struct fid *fid;      /* of an error too */
 	struct fi_info *info; /* of FI_CONNREQ, for session_accept() */
+	size_t data_len;
+	uint8_t data[FI_UCM_CM_DATA_SIZE];
 };
 
 /*
@@ -37,23 +42,30 @@ struct session_event {
  * failures to quote, unless FI_LOG_LEVEL has them printed.
  */
 void session_init(void);
+/* The version under which libfabric lists ucm, or with @as_verbs its other name; 0 if it does not.
+ */
+uint32_t session_provider_version(bool as_verbs);
 /* Notes the failure if @call gave an error. Returns @err. */
 int session_check(struct session *session, const char *call, int err);
 
-/* As for fi_getinfo(); each text may be NULL. Close the session even if this fails. */
+/* As for fi_getinfo(); each text may be NULL. */
+int session_find_info(struct session *session, const char *domain, const char *node,
+                      const char *service, uint64_t flags, struct fi_info **info);
+/* Takes the same arguments. Close the session even if this fails. */
 int session_open(struct session *session, const char *domain, const char *node, const char *service,
                  uint64_t flags);
 void session_close(struct session *session);
 /* 0 for a counter that the provider lacks. */
 uint64_t session_counter(const struct session *session, const char *name);
 
-/* Listens at the session's own address, or with @native at a new native one. Once for each. */
-int session_listen(struct session *session, bool native, struct ucm_addr *name);
+/* Listens at the source address of @info until the session closes; SESSION_LISTENERS at most. */
+int session_listen(struct session *session, struct fi_info *info, struct ucm_addr *name);
 /* These start a connection. session_accept() frees @request, and rejects it if it fails. */
-int session_connect(struct session *session, const void *sockaddr, struct fid_ep **ep);
-int session_accept(struct session *session, const struct session_event *request,
-                   struct fid_ep **ep);
-/* Waits for at most a quarter of a second. Gives -FI_EAGAIN, or the error of an error event. */
-int session_wait(struct session *session, struct session_event *event);
+int session_connect(struct session *session, struct fi_info *info, const void *sockaddr,
+                    struct fid_ep **ep);
+int session_accept(struct session *session, const struct session_event *request, const void *data,
+                   size_t len, struct fid_ep **ep);
+/* Waits for an event. Gives -FI_EAGAIN, or the error of an error event. */
+int session_wait(struct session *session, int timeout_ms, struct session_event *event);
 
 #endif

@@ -53,7 +53,8 @@ int snapshot_take(int fd, struct snapshot *snapshot)
 
 void snapshot_connections(const struct snapshot *snapshot,
                           void (*visit)(const struct snapshot *snapshot,
-                                        const struct ucm_stats_connection *connection))
+                                        const struct ucm_stats_connection *connection, void *arg),
+                          void *arg)
 {
 	const struct ucm_stats_header *header = &snapshot->header;
 	const size_t size = header->connection_size;
@@ -69,7 +70,7 @@ void snapshot_connections(const struct snapshot *snapshot,
 
 			memcpy(&connection, rows + i * size, sizeof(connection));
 			if (connection.state)
-				visit(snapshot, &connection);
+				visit(snapshot, &connection, arg);
 		}
 	}
 }

@@ -22,6 +22,7 @@ int snapshot_take(int fd, struct snapshot *snapshot);
 /* Calls @visit for each connection that the file holds now. */
 void snapshot_connections(const struct snapshot *snapshot,
                           void (*visit)(const struct snapshot *snapshot,
-                                        const struct ucm_stats_connection *connection));
+                                        const struct ucm_stats_connection *connection, void *arg),
+                          void *arg);
 
 #endif

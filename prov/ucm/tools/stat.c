@@ -1,31 +1,17 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
-/* fi_ucm stat: what another process's agents show of themselves. It needs no help from them. */
+/* fi_ucm stat: what other processes' agents show of themselves. It needs no help from them. */
 #include <dirent.h>
 #include <errno.h>
-#include <fcntl.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/stat.h>
-#include <unistd.h>
 
+#include "base/macros.h"
 #include "command.h"
+#include "process.h"
 #include "report.h"
-#include "snapshot.h"
 #include "util/os.h"
 #include "util/parse.h"
-
-#define FILE_LINK "/memfd:" UCM_STATS_FILE_NAME " (deleted)"
-#define PORTS_MAX 256
-
-struct process {
-	unsigned int pid;
-	uint64_t own_pid; /* as it knows itself, which differs in a container */
-	char state[32];
-	struct snapshot *ports[PORTS_MAX];
-	size_t port_count;
-	int file_err; /* why a file was left out */
-};
 
 static uint64_t age_ms(uint64_t since)
 {
@@ -53,8 +39,9 @@ static void report_listeners(const struct ucm_stats_header *header)
 	report_end();
 }
 
+/* @process is NULL in a table of one process. */
 static void report_connection(const struct snapshot *snapshot,
-                              const struct ucm_stats_connection *connection)
+                              const struct ucm_stats_connection *connection, void *process)
 {
 	const struct ucm_stats_header *header = &snapshot->header;
 	struct ucm_addr peer = {
@@ -66,8 +53,13 @@ static void report_connection(const struct snapshot *snapshot,
 	};
 	char text[UCM_ADDR_TEXT_MAX];
 
+	/* A look-up has only a host and port to show. */
+	if (!peer.qpn)
+		peer = (struct ucm_addr){ .port = peer.port };
 	memcpy(peer.gid, connection->gid, sizeof(peer.gid));
 	report_row();
+	if (process)
+		report_number("pid", ((const struct process *)process)->pid);
 	if (connection->state < UCM_STATS_STATES && header->states[connection->state][0])
 		report_text("state", header->states[connection->state]);
 	else
@@ -112,101 +104,13 @@ static void report_process(const struct process *process, bool all)
 			report_text("note", "the process had no room to list everything");
 		report_listeners(&snapshot->header);
 		report_table("connections");
-		snapshot_connections(snapshot, report_connection);
+		snapshot_connections(snapshot, report_connection, NULL);
 		report_end();
 		report_counters(snapshot, all);
 		report_end();
 	}
 	report_end();
 	report_end();
-}
-
-static void read_status(struct process *process)
-{
-	char path[32], *line = NULL;
-	size_t size = 0;
-	FILE *status;
-
-	process->own_pid = process->pid;
-	(void)snprintf(path, sizeof(path), "/proc/%u/status", process->pid);
-	status = fopen(path, "re");
-	if (!status)
-		return;
-	while (getline(&line, &size, status) > 0) {
-		const char *last = strrchr(line, '\t');
-
-		if (sscanf(line, "State: %*c (%31[^)]", process->state) == 1)
-			continue;
-		if (last && !strncmp(line, "NStgid:", strlen("NStgid:")))
-			(void)ucm_parse_number(last, UINT32_MAX, &process->own_pid);
-	}
-	free(line);
-	(void)fclose(status);
-}
-
-/*
- * The process may swap the descriptor at any time, and opening a device can do harm. So it is
- * first held without being opened, and only then looked at.
- */
-static int open_if_stats(int fd_dir, const char *name)
-{
-	char path[32], link[sizeof(FILE_LINK)];
-	const int held = openat(fd_dir, name, O_PATH | O_CLOEXEC);
-	struct stat about;
-	int fd = -ENOENT;
-
-	if (held < 0)
-		return -errno;
-	(void)snprintf(path, sizeof(path), "/proc/self/fd/%d", held);
-	if (readlink(path, link, sizeof(link)) == sizeof(link) - 1 &&
-	    !memcmp(link, FILE_LINK, sizeof(link) - 1) && !fstat(held, &about) &&
-	    S_ISREG(about.st_mode)) {
-		fd = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
-		fd = fd < 0 ? -errno : fd;
-	}
-	close(held);
-	return fd;
-}
-
-static int add_port(struct process *process, int fd)
-{
-	struct snapshot *snapshot = malloc(sizeof(*snapshot));
-	int err = snapshot ? snapshot_take(fd, snapshot) : -ENOMEM;
-
-	if (!err && snapshot->header.pid != process->own_pid)
-		err = -ECHILD;
-	if (err) {
-		free(snapshot);
-		close(fd);
-		return err;
-	}
-	process->ports[process->port_count++] = snapshot;
-	return 0;
-}
-
-static int find_ports(struct process *process)
-{
-	const struct dirent *entry;
-	char path[32];
-	DIR *fds;
-
-	(void)snprintf(path, sizeof(path), "/proc/%u/fd", process->pid);
-	fds = opendir(path);
-	if (!fds)
-		return -errno;
-	/* cppcheck-suppress readdirCalled ; readdir_r() is deprecated */
-	while (process->port_count < PORTS_MAX && (entry = readdir(fds))) {
-		const int fd = open_if_stats(dirfd(fds), entry->d_name);
-		const int err = fd < 0 ? fd : add_port(process, fd);
-
-		if (err && err != -ENOENT && err != -EAGAIN)
-			process->file_err = err;
-	}
-	closedir(fds);
-	/* A forked child may have ports of its own besides its parent's. */
-	if (process->port_count)
-		return process->file_err == -ECHILD ? 0 : process->file_err;
-	return process->file_err ? process->file_err : -ENODATA;
 }
 
 static const char *explain(int err)
@@ -232,35 +136,173 @@ static const char *explain(int err)
 	}
 }
 
-static enum status stat_once(unsigned int pid, bool all)
+static enum status stat_process(unsigned int pid, bool all)
 {
-	struct process process = { .pid = pid, .state = "unknown" };
-	int err;
+	struct process process;
+	const int err = process_open(pid, &process);
 
-	read_status(&process);
-	err = find_ports(&process);
 	if (process.port_count)
 		report_process(&process, all);
-	for (size_t i = 0; i < process.port_count; i++) {
-		close(process.ports[i]->fd);
-		free(process.ports[i]);
-	}
+	process_close(&process);
 	return err ? complain(STATUS_FAILED, "process %u: %s", pid, explain(err)) : STATUS_OK;
+}
+
+/* Connections that are open or on their way. Closed ones, which linger, count as neither. */
+struct tally {
+	uint64_t established;
+	uint64_t waiting;
+};
+
+static bool is_in_state(const struct snapshot *snapshot,
+                        const struct ucm_stats_connection *connection, const char *name)
+{
+	return connection->state < UCM_STATS_STATES &&
+	       !strcmp(snapshot->header.states[connection->state], name);
+}
+
+static bool is_waiting(const struct snapshot *snapshot,
+                       const struct ucm_stats_connection *connection)
+{
+	static const char *const settled[] = { "ESTABLISHED", "REJECTED", "CANCELLED", "TIMEWAIT" };
+
+	for (size_t i = 0; i < ARRAY_SIZE(settled); i++) {
+		if (is_in_state(snapshot, connection, settled[i]))
+			return false;
+	}
+	return true;
+}
+
+static void tally_connection(const struct snapshot *snapshot,
+                             const struct ucm_stats_connection *connection, void *arg)
+{
+	struct tally *tally = arg;
+
+	tally->established += is_in_state(snapshot, connection, "ESTABLISHED");
+	tally->waiting += is_waiting(snapshot, connection);
+}
+
+static void report_if_waiting(const struct snapshot *snapshot,
+                              const struct ucm_stats_connection *connection, void *process)
+{
+	if (is_waiting(snapshot, connection))
+		report_connection(snapshot, connection, process);
+}
+
+static void report_port_row(const struct process *process, const struct snapshot *snapshot)
+{
+	char text[UCM_ADDR_TEXT_MAX];
+	struct tally tally = { 0 };
+	uint64_t listeners = 0;
+
+	snapshot_connections(snapshot, tally_connection, &tally);
+	for (size_t i = 0; i < UCM_STATS_LISTENERS; i++)
+		listeners += !!snapshot->header.listeners[i].in_use;
+	report_row();
+	report_number("pid", process->pid);
+	report_text("command", process->command);
+	report_text("process", process->state);
+	report_text("domain", snapshot->header.domain);
+	report_text("address", ucm_addr_format(&snapshot->header.name, text));
+	report_number("listeners", listeners);
+	report_number("established", tally.established);
+	report_number("waiting", tally.waiting);
+	report_end();
+}
+
+/* By name, since processes may run different versions. */
+static void add_counters(struct snapshot *sum, const struct snapshot *snapshot)
+{
+	for (size_t i = 0; i < snapshot->header.counter_count; i++) {
+		const size_t count = sum->header.counter_count;
+		size_t at = 0;
+
+		while (at < count &&
+		       strcmp(sum->counter_names[at], snapshot->counter_names[i]) != 0)
+			at++;
+		if (at == SNAPSHOT_COUNTERS)
+			continue;
+		memcpy(sum->counter_names[at], snapshot->counter_names[i], UCM_STATS_NAME_MAX);
+		sum->counter_values[at] += snapshot->counter_values[i];
+		sum->header.counter_count += at == count;
+	}
+}
+
+static void report_host(struct process *processes, size_t count, uint64_t denied, bool all)
+{
+	struct snapshot sum = { 0 };
+
+	report_begin();
+	report_table("processes");
+	for (size_t i = 0; i < count; i++) {
+		for (size_t port = 0; port < processes[i].port_count; port++) {
+			report_port_row(&processes[i], processes[i].ports[port]);
+			add_counters(&sum, processes[i].ports[port]);
+		}
+	}
+	report_end();
+	report_table("waiting");
+	for (size_t i = 0; i < count; i++) {
+		for (size_t port = 0; port < processes[i].port_count; port++)
+			snapshot_connections(processes[i].ports[port], report_if_waiting,
+			                     &processes[i]);
+	}
+	report_end();
+	report_counters(&sum, all);
+	report_number("not_permitted", denied);
+	report_end();
+}
+
+static enum status stat_host(bool all)
+{
+	struct process *processes = NULL, process;
+	enum status status = STATUS_OK;
+	DIR *proc = opendir("/proc");
+	const struct dirent *entry;
+	uint64_t pid, denied = 0;
+	size_t count = 0;
+
+	if (!proc)
+		return complain(STATUS_FAILED, "/proc: %s", strerror(errno));
+	/* cppcheck-suppress readdirCalled ; readdir_r() is deprecated */
+	while ((entry = readdir(proc))) {
+		int err;
+
+		if (ucm_parse_number(entry->d_name, INT32_MAX, &pid))
+			continue;
+		err = -process_open((unsigned int)pid, &process);
+		if (err == EACCES || err == EPERM)
+			denied++;
+		else if (err && err != ENODATA && err != ECHILD && err != ENOENT && err != ESRCH)
+			status = complain(STATUS_FAILED, "process %u: %s", process.pid,
+			                  explain(-err));
+		if (!process.port_count)
+			continue;
+		processes = reallocarray(processes, count + 1, sizeof(*processes));
+		if (!processes)
+			exit((int)complain(STATUS_FAILED, "out of memory"));
+		processes[count++] = process;
+	}
+	closedir(proc);
+	report_host(processes, count, denied, all);
+	for (size_t i = 0; i < count; i++)
+		process_close(&processes[i]);
+	free(processes);
+	return status;
 }
 
 enum status run_stat(const struct arguments *args)
 {
 	const uint64_t interval = args->has_interval ? args->interval : UCM_SECOND;
-	uint64_t pid, left = args->count;
+	uint64_t pid = 0, left = args->count;
 
-	if (ucm_parse_number(args->words[0], INT32_MAX, &pid) || !pid)
+	if (args->word_count && (ucm_parse_number(args->words[0], INT32_MAX, &pid) || !pid))
 		return complain(STATUS_USAGE, "\"%.100s\" is no process id", args->words[0]);
 	if (!left)
 		left = args->has_interval ? UINT64_MAX : 1;
 	if (left > 1)
 		catch_interrupts();
 	do {
-		if (stat_once((unsigned int)pid, args->all))
+		if (pid ? stat_process((unsigned int)pid, args->all) : stat_host(args->all))
 			return STATUS_FAILED;
 	} while (--left && !ferror(stdout) && pause_for(interval));
 	return STATUS_OK;
