@@ -151,8 +151,10 @@ static int agent_start(struct ucm_agent *agent)
 	err = ucm_pool_create(&agent->dev, &agent->pool);
 	if (!err)
 		err = ucm_resolver_create(agent->dev.counters, &agent->resolver);
-	if (!err)
+	if (!err) {
+		ucm_resolver_watch(agent->resolver, &ucm_stats_lookups, agent->stats);
 		err = engine_create(agent);
+	}
 	if (!err)
 		err = threads_start(agent);
 	if (err) {

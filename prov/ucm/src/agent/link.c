@@ -276,7 +276,8 @@ const char *ucm_cause_text(int cause)
 	case UCM_CAUSE_SHUTDOWN:
 		return "shut down by this side";
 	case UCM_CAUSE_NO_SERVICE:
-		return "no listener has that host and port";
+		return "no listener has that host and port; the server may be down, or running "
+		       "verbs";
 	case UCM_CAUSE_NO_HOST:
 		return "the host does not answer on that UDP port";
 	case UCM_CAUSE_LOCAL:
