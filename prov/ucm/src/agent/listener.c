@@ -123,6 +123,24 @@ int ucm_listener_bind(struct ucm_agent *agent, struct ucm_listener *listener,
 	return err;
 }
 
+void ucm_listener_set_alias(struct ucm_agent *agent, struct ucm_listener *listener,
+                            const uint8_t ipv4[16])
+{
+	ucm_agent_lock(agent);
+	ucm_service_set_alias(listener->service, ipv4);
+	ucm_agent_unlock(agent);
+}
+
+bool ucm_agent_alias(struct ucm_agent *agent, uint8_t ipv4[16])
+{
+	bool found;
+
+	ucm_agent_lock(agent);
+	found = ucm_resolver_alias(agent->resolver, ipv4);
+	ucm_agent_unlock(agent);
+	return found;
+}
+
 void ucm_listener_start(struct ucm_agent *agent, struct ucm_listener *listener, uint32_t backlog)
 {
 	ucm_agent_lock(agent);
@@ -180,19 +198,29 @@ void ucm_agent_withdraw(struct ucm_agent *agent, struct ucm_service *service)
 	ucm_agent_unlock(agent);
 }
 
+int ucm_agent_resolve_again(struct ucm_agent *agent, const struct ucm_addr *plain,
+                            struct ucm_lookup *lookup)
+{
+	struct ucm_addr native;
+	int err;
+
+	ucm_assert_held(&agent->lock);
+	if (lookup->entry)
+		return 0;
+	ucm_resolver_forget(agent->resolver, plain);
+	err = ucm_resolver_lookup(agent->resolver, plain, lookup, agent->now, &native);
+	return err == -EINPROGRESS ? 0 : err;
+}
+
 int ucm_agent_resolve(struct ucm_agent *agent, const struct ucm_addr *plain,
                       struct ucm_lookup *lookup)
 {
-	struct ucm_addr native;
-	int err = -EINPROGRESS;
+	int err;
 
 	ucm_agent_lock(agent);
-	if (!lookup->entry) {
-		ucm_resolver_forget(agent->resolver, plain);
-		err = ucm_resolver_lookup(agent->resolver, plain, lookup, agent->now, &native);
-	}
+	err = ucm_agent_resolve_again(agent, plain, lookup);
 	ucm_agent_unlock(agent);
-	return err == -EINPROGRESS ? 0 : err;
+	return err;
 }
 
 void ucm_agent_resolve_cancel(struct ucm_agent *agent, struct ucm_lookup *lookup)

@@ -27,6 +27,10 @@ struct ucm_listener {
 int ucm_listener_bind(struct ucm_agent *agent, struct ucm_listener *listener,
                       const struct ucm_cm_binding *binding, struct ucm_addr *native,
                       struct ucm_addr *plain);
+/* For a listener that is bound to a UDP port; see ucm_service_set_alias(). */
+void ucm_listener_set_alias(struct ucm_agent *agent, struct ucm_listener *listener,
+                            const uint8_t ipv4[16]);
+bool ucm_agent_alias(struct ucm_agent *agent, uint8_t ipv4[16]);
 void ucm_listener_start(struct ucm_agent *agent, struct ucm_listener *listener, uint32_t backlog);
 /* Pending links stay open, for their owners to decide or close. */
 void ucm_listener_unbind(struct ucm_agent *agent, struct ucm_listener *listener);
@@ -46,6 +50,9 @@ void ucm_agent_withdraw(struct ucm_agent *agent, struct ucm_service *service);
  */
 int ucm_agent_resolve(struct ucm_agent *agent, const struct ucm_addr *plain,
                       struct ucm_lookup *lookup);
+/* The same from within lookup->done, where the lock is held. */
+int ucm_agent_resolve_again(struct ucm_agent *agent, const struct ucm_addr *plain,
+                            struct ucm_lookup *lookup);
 void ucm_agent_resolve_cancel(struct ucm_agent *agent, struct ucm_lookup *lookup);
 
 #endif

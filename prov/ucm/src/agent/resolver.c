@@ -37,6 +37,7 @@ struct ucm_service {
 	struct ucm_addr answer;
 	size_t refs;
 	LIST_HEAD(, ucm_service_hook) hooks;
+	uint8_t alias[16]; /* zeros if it has none */
 	LIST_ENTRY(ucm_service) link;
 };
 
@@ -192,6 +193,23 @@ struct ucm_addr *ucm_service_answer(struct ucm_service *service)
 	return &service->answer;
 }
 
+void ucm_service_set_alias(struct ucm_service *service, const uint8_t ipv4[16])
+{
+	memcpy(service->alias, ipv4, sizeof(service->alias));
+}
+
+bool ucm_resolver_alias(const struct ucm_resolver *resolver, uint8_t ipv4[16])
+{
+	for (const struct ucm_service *service = LIST_FIRST(&resolver->services); service;
+	     service = LIST_NEXT(service, link)) {
+		if (!ucm_gid_is_zero(service->alias)) {
+			memcpy(ipv4, service->alias, sizeof(service->alias));
+			return true;
+		}
+	}
+	return false;
+}
+
 void ucm_service_hook_add(struct ucm_service *service, struct ucm_service_hook *hook)
 {
 	LIST_INSERT_HEAD(&service->hooks, hook, link);
@@ -213,23 +231,26 @@ void ucm_resolver_withdraw(struct ucm_resolver *resolver, struct ucm_service *se
 	free(service);
 }
 
-static bool service_answer(struct ucm_resolver *resolver, const struct ucm_service *service,
+static bool service_answer(struct ucm_resolver *resolver, struct ucm_service *service,
                            struct ucm_udp_packet *packet)
 {
 	struct ucm_service_hook *hook = LIST_FIRST(&service->hooks);
 	struct ucm_resolver_msg msg;
-	uint8_t asked[16];
+	uint8_t asked[16] = { 0 };
 
 	if (ucm_resolver_decode(packet->data, packet->len, &msg) ||
 	    msg.op != UCM_RESOLVER_QUESTION || !service->answer.qpn)
 		return false;
 	msg.op = UCM_RESOLVER_ANSWER;
 	msg.name = service->answer;
-	if (hook && ucm_udp_destination(packet, asked))
+	if (ucm_udp_destination(packet, asked) && hook)
 		hook->asked(hook, asked, &msg.name);
 	ucm_resolver_encode(&msg, packet->data);
 	if (ucm_udp_reply(service->channel.fd, packet))
 		return false;
+	if (!ucm_gid_is_zero(service->alias) && ucm_gid_is_ipv4(asked) &&
+	    !ucm_gid_is_loopback(asked))
+		ucm_service_set_alias(service, asked);
 	ucm_count(&resolver->counters->resolver_answers);
 	return true;
 }

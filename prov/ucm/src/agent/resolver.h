@@ -61,6 +61,13 @@ int ucm_resolver_publish(struct ucm_resolver *resolver, struct ucm_addr *plain, 
                          struct ucm_service **service);
 /* The name to answer with, all zeros at first. The caller fills it in before progress runs. */
 struct ucm_addr *ucm_service_answer(struct ucm_service *service);
+/*
+ * A service whose owner shows a native name has an alias: the IPv4 address that clients know it by.
+ * It starts as a guess, and then follows the address that they ask.
+ */
+void ucm_service_set_alias(struct ucm_service *service, const uint8_t ipv4[16]);
+/* Gives the alias of the newest service that has one, if any has. */
+bool ucm_resolver_alias(const struct ucm_resolver *resolver, uint8_t ipv4[16]);
 /* Of the hooks of a shared service, the one added last is called. Remove it before withdrawing. */
 void ucm_service_hook_add(struct ucm_service *service, struct ucm_service_hook *hook);
 void ucm_service_hook_remove(struct ucm_service_hook *hook);

@@ -19,14 +19,10 @@
 /* Peers that start together race to open their endpoints, so a first refusal is not believed. */
 #define REFUSAL_GRACE (2 * UCM_SECOND)
 #define REFUSAL_PAUSE (50 * UCM_MSEC)
-
-/* The address handle that all entries on one remote port share. */
-struct ucm_av_path {
-	struct ucm_path path;
-	UT_hash_handle hh;
-	size_t refs;
-	struct ucm_ah *ah;
-};
+/* How long after its insertion a plain name is sought for FI_SOURCE, with no send to prompt it. */
+#define SEEK_TIME (30 * UCM_SECOND)
+/* How many entries of each queue one datagram from an unknown sender may have asked again. */
+#define SUSPECTS 8
 
 /* What a completion shows of a sender. */
 struct source {
@@ -40,15 +36,21 @@ struct ucm_av_entry {
 	fi_addr_t index;
 	struct ucm_addr name;   /* as inserted */
 	struct ucm_addr target; /* native; its QP number is 0 until known */
-	struct ucm_av_path *path;
+	struct ucm_ah_slot *slot;
 	struct source source;
 	UT_hash_handle hh; /* in by_source if hh.tbl is set */
+	unsigned int refs; /* the table's, and one for each thread that is about to ask its host */
+	bool removed;
 
 	/* Of a plain name. */
 	struct ucm_lookup lookup; /* under the agent's lock */
-	uint64_t ask_at;          /* UCM_NEVER while the question is out */
-	uint64_t doubt_until;     /* when refusals start to count; 0 before the first */
-	int err;                  /* of the last question, until a send has reported it */
+	struct ucm_av_queue *queue;
+	TAILQ_ENTRY(ucm_av_entry) link;
+	uint64_t ask_at;      /* UCM_NEVER while the question is out */
+	uint64_t seek_until;  /* until when a refusal is followed by the next question */
+	uint64_t doubt_until; /* when refusals start to count; 0 before the first */
+	bool wanted;          /* a send is waiting for the outcome of the question */
+	int err;              /* that outcome, until a send has reported it */
 };
 
 static struct source source_of(const struct ucm_av *av, const uint8_t gid[16], uint16_t lid,
@@ -64,21 +66,27 @@ static struct source source_of(const struct ucm_av *av, const uint8_t gid[16], u
 	return source;
 }
 
-/* The functions from here to entry_find() need the lock. */
+/* Moves @entry to the end of @queue, or with NULL takes it off its own. */
+static void entry_enqueue(struct ucm_av_entry *entry, struct ucm_av_queue *queue)
+{
+	ucm_assert_held(&entry->av->lock);
+	if (entry->queue)
+		TAILQ_REMOVE(entry->queue, entry, link);
+	entry->queue = queue;
+	if (queue)
+		TAILQ_INSERT_TAIL(queue, entry, link);
+}
+
 static void target_clear(struct ucm_av *av, struct ucm_av_entry *entry)
 {
-	struct ucm_av_path *path = entry->path;
-
+	ucm_assert_held(&av->lock);
 	if (entry->hh.tbl)
 		HASH_DEL(av->by_source, entry);
+	if (entry->slot)
+		ucm_ah_slot_detach(entry->slot);
 	entry->hh.tbl = NULL;
-	entry->path = NULL;
+	entry->slot = NULL;
 	entry->target.qpn = 0;
-	if (path && !--path->refs) {
-		HASH_DEL(av->paths, path);
-		ucm_ah_put(path->ah);
-		free(path);
-	}
 }
 
 static int target_set(struct ucm_av *av, struct ucm_av_entry *entry, const struct ucm_addr *target)
@@ -92,93 +100,115 @@ static int target_set(struct ucm_av *av, struct ucm_av_entry *entry, const struc
 	return 0;
 }
 
-static int path_attach(struct ucm_av *av, struct ucm_av_entry *entry)
-{
-	struct ucm_av_path *path;
-	struct ucm_path key;
-	const int err =
-	        ucm_dev_path_to(av->domain->dev, &entry->target, av->domain->name.native.gid, &key);
-
-	if (err)
-		return err;
-	HASH_FIND(hh, av->paths, &key, sizeof(key), path);
-	if (!path) {
-		path = calloc(1, sizeof(*path));
-		if (!path)
-			return -FI_ENOMEM;
-		path->path = key;
-		HASH_ADD(hh, av->paths, path, sizeof(key), path);
-	}
-	if (!path->hh.tbl) {
-		free(path);
-		return -FI_ENOMEM;
-	}
-	path->refs++;
-	entry->path = path;
-	return 0;
-}
-
 static struct ucm_av_entry *entry_find(const struct ucm_av *av, fi_addr_t addr)
 {
+	ucm_assert_held(&av->lock);
 	return addr < av->capacity ? av->entries[addr] : NULL;
+}
+
+/* Takes the outcome of a question. Returns whether the next one is to follow at once. */
+static bool outcome_take(struct ucm_av_entry *entry, int err, const struct ucm_addr *native)
+{
+	struct ucm_av *av = entry->av;
+	const uint64_t now = ucm_now();
+	bool refused;
+
+	if (!err && memcmp(native, &entry->target, sizeof(*native)) != 0)
+		err = target_set(av, entry, native);
+	entry_enqueue(entry, entry->target.qpn ? &av->resolved : &av->unresolved);
+	if (entry->target.qpn) {
+		entry->ask_at = now + ANSWER_LIFETIME;
+		entry->wanted = false;
+		return false;
+	}
+	refused = err == -FI_ECONNREFUSED;
+	if (entry->wanted && refused && !entry->doubt_until)
+		entry->doubt_until = now + REFUSAL_GRACE;
+	if (entry->wanted && (!refused || now >= entry->doubt_until)) {
+		entry->ask_at = 0;
+		entry->err = err;
+		entry->wanted = false;
+		return false;
+	}
+	if (refused && now < entry->seek_until)
+		return true;
+	entry->ask_at = now + REFUSAL_PAUSE;
+	return false;
+}
+
+static bool entry_hear(struct ucm_av_entry *entry, int err, const struct ucm_addr *native)
+{
+	bool again;
+
+	ucm_lock(&entry->av->lock);
+	again = !entry->removed && outcome_take(entry, err, native);
+	ucm_unlock(&entry->av->lock);
+	return again;
 }
 
 static void lookup_done(struct ucm_lookup *lookup, int err, const struct ucm_addr *native)
 {
 	struct ucm_av_entry *entry = ucm_container_of(lookup, struct ucm_av_entry, lookup);
-	struct ucm_av *av = entry->av;
-	const uint64_t now = ucm_now();
 
-	ucm_lock(&av->lock);
-	if (!err && memcmp(native, &entry->target, sizeof(*native)) != 0)
-		err = target_set(av, entry, native);
-	if (err == -FI_ECONNREFUSED && !entry->doubt_until)
-		entry->doubt_until = now + REFUSAL_GRACE;
-	if (entry->target.qpn) {
-		entry->ask_at = now + ANSWER_LIFETIME;
-	} else if (err == -FI_ECONNREFUSED && now < entry->doubt_until) {
-		entry->ask_at = now + REFUSAL_PAUSE;
-	} else {
-		entry->ask_at = 0;
-		entry->err = err;
-	}
-	ucm_unlock(&av->lock);
+	if (!entry_hear(entry, err, native))
+		return;
+	err = ucm_agent_resolve_again(entry->av->domain->agent, &entry->name, lookup);
+	if (err)
+		entry_hear(entry, err, NULL);
 }
 
-/* The caller has set ask_at to UCM_NEVER, and holds no lock. */
+static void entry_put(struct ucm_av_entry *entry)
+{
+	struct ucm_av *av = entry->av;
+	bool last;
+
+	ucm_lock(&av->lock);
+	last = !--entry->refs;
+	ucm_unlock(&av->lock);
+	if (!last)
+		return;
+	if (!ucm_addr_is_native(&entry->name))
+		ucm_agent_resolve_cancel(av->domain->agent, &entry->lookup);
+	free(entry);
+}
+
+/* If a question about @entry is due, the caller must pass it to entry_ask() after unlocking. */
+static bool entry_claim_question(struct ucm_av_entry *entry)
+{
+	ucm_assert_held(&entry->av->lock);
+	if (entry->ask_at == UCM_NEVER || entry->ask_at > ucm_now())
+		return false;
+	entry->ask_at = UCM_NEVER;
+	entry->refs++;
+	return true;
+}
+
 static void entry_ask(struct ucm_av_entry *entry)
 {
 	const int err = ucm_agent_resolve(entry->av->domain->agent, &entry->name, &entry->lookup);
 
 	if (err)
-		lookup_done(&entry->lookup, err, NULL);
+		entry_hear(entry, err, NULL);
+	entry_put(entry);
 }
 
-/* Needs the lock, and drops it while it makes an address handle. */
-static int entry_route(struct ucm_av *av, fi_addr_t addr, struct ucm_ah **ah, uint32_t *qpn)
+/* May drop the lock meanwhile, after which @entry may be gone. */
+static int entry_route(struct ucm_av *av, struct ucm_av_entry *entry, struct ucm_ah **ah,
+                       uint32_t *qpn)
 {
-	struct ucm_av_entry *entry = av->entries[addr];
-	struct ucm_dev *dev = av->domain->dev;
-	struct ucm_path path;
-	int err = entry->path ? 0 : path_attach(av, entry);
+	if (!entry->slot) {
+		struct ucm_path path;
+		const int err = ucm_dev_path_to(av->domain->dev, &entry->target,
+		                                av->domain->name.native.gid, &path);
 
-	if (err)
-		return err;
+		if (err)
+			return err;
+		entry->slot = ucm_ah_slot_attach(&av->handles, &path);
+		if (!entry->slot)
+			return -FI_ENOMEM;
+	}
 	*qpn = entry->target.qpn;
-	if (ucm_ah_is_current(entry->path->ah, dev)) {
-		*ah = ucm_ah_hold(entry->path->ah);
-		return 0;
-	}
-	path = entry->path->path;
-	ucm_unlock(&av->lock);
-	err = ucm_ah_create(dev, av->domain->pd, &path, ah);
-	ucm_lock(&av->lock);
-	entry = entry_find(av, addr);
-	if (!err && entry && entry->path && !memcmp(&path, &entry->path->path, sizeof(path))) {
-		ucm_ah_put(entry->path->ah);
-		entry->path->ah = ucm_ah_hold(*ah);
-	}
-	return err;
+	return ucm_ah_slot_get(entry->slot, ah);
 }
 
 int ucm_av_route(struct ucm_av *av, fi_addr_t addr, struct ucm_ah **ah, uint32_t *qpn)
@@ -197,32 +227,57 @@ int ucm_av_route(struct ucm_av *av, fi_addr_t addr, struct ucm_ah **ah, uint32_t
 		               fi_strerror(-entry->err));
 		entry->err = 0;
 	} else {
-		ask = entry->ask_at != UCM_NEVER && entry->ask_at <= ucm_now();
-		if (ask)
-			entry->ask_at = UCM_NEVER;
-		err = entry->target.qpn ? entry_route(av, addr, ah, qpn) : -FI_EAGAIN;
+		ask = entry_claim_question(entry);
+		entry->wanted = !entry->target.qpn;
+		err = entry->wanted ? -FI_EAGAIN : entry_route(av, entry, ah, qpn);
 	}
 	ucm_unlock(&av->lock);
 	if (ask)
 		entry_ask(entry);
+	ucm_ah_table_reap(&av->handles);
 	return err;
+}
+
+/* Takes turns among the entries of @queue, and returns how many it stored in @claimed. */
+static size_t suspects_claim(struct ucm_av_queue *queue, struct ucm_av_entry **claimed)
+{
+	size_t count = 0;
+
+	for (size_t i = 0; i < SUSPECTS && !TAILQ_EMPTY(queue); i++) {
+		struct ucm_av_entry *entry = TAILQ_FIRST(queue);
+
+		entry_enqueue(entry, queue);
+		if (entry_claim_question(entry))
+			claimed[count++] = entry;
+	}
+	return count;
 }
 
 fi_addr_t ucm_av_source(struct ucm_av *av, const struct ucm_path *from, uint32_t qpn)
 {
 	const struct source source = source_of(av, from->gid, from->lid, qpn);
+	struct ucm_av_entry *suspects[2 * SUSPECTS];
 	const struct ucm_av_entry *entry;
+	size_t count = 0;
 	fi_addr_t index;
 
 	ucm_lock(&av->lock);
 	HASH_FIND(hh, av->by_source, &source, sizeof(source), entry);
 	index = entry ? entry->index : FI_ADDR_NOTAVAIL;
+	/* The sender may have a plain name here, and have started or restarted since it was asked.
+	 */
+	if (!entry) {
+		count = suspects_claim(&av->unresolved, suspects);
+		count += suspects_claim(&av->resolved, &suspects[count]);
+	}
 	ucm_unlock(&av->lock);
+	for (size_t i = 0; i < count; i++)
+		entry_ask(suspects[i]);
 	return index;
 }
 
-/* Needs the lock. Moves first_free to the lowest free index, which a table must use. */
-static int slot_find(struct ucm_av *av)
+/* Moves first_free to the lowest free index, which a table must use. */
+static int index_find(struct ucm_av *av)
 {
 	const size_t capacity = MAX(2 * av->capacity, 64);
 	struct ucm_av_entry **entries;
@@ -247,23 +302,28 @@ static int entry_insert(struct ucm_av *av, const struct ucm_addr *name, fi_addr_
 {
 	const bool native = ucm_addr_is_native(name);
 	/* A sender can be recognised only once its native name is known. */
-	const bool ask = !native && (av->domain->caps & FI_SOURCE);
+	const bool seek = !native && (av->domain->caps & FI_SOURCE);
 	struct ucm_av_entry *entry = calloc(1, sizeof(*entry));
+	bool ask = false;
 	int err;
 
 	if (!entry)
 		return -FI_ENOMEM;
 	entry->av = av;
+	entry->refs = 1;
 	entry->name = *name;
 	entry->lookup.done = lookup_done;
-	entry->ask_at = native || ask ? UCM_NEVER : 0;
+	entry->ask_at = native ? UCM_NEVER : 0;
+	entry->seek_until = seek ? ucm_now() + SEEK_TIME : 0;
 	ucm_lock(&av->lock);
-	err = slot_find(av);
+	err = index_find(av);
 	if (!err && native)
 		err = target_set(av, entry, name);
 	if (!err) {
 		*index = entry->index = av->first_free;
 		av->entries[entry->index] = entry;
+		entry_enqueue(entry, native ? NULL : &av->unresolved);
+		ask = seek && entry_claim_question(entry);
 	}
 	ucm_unlock(&av->lock);
 	if (err)
@@ -282,16 +342,14 @@ static int entry_remove(struct ucm_av *av, fi_addr_t addr)
 	if (entry) {
 		av->entries[addr] = NULL;
 		av->first_free = MIN(av->first_free, addr);
+		entry->removed = true;
+		entry_enqueue(entry, NULL);
+		target_clear(av, entry);
 	}
 	ucm_unlock(&av->lock);
 	if (!entry)
 		return -FI_EINVAL;
-	if (!ucm_addr_is_native(&entry->name))
-		ucm_agent_resolve_cancel(av->domain->agent, &entry->lookup);
-	ucm_lock(&av->lock);
-	target_clear(av, entry);
-	ucm_unlock(&av->lock);
-	free(entry);
+	entry_put(entry);
 	return 0;
 }
 
@@ -381,6 +439,7 @@ static int av_remove(struct fid_av *fid, fi_addr_t *addrs, size_t count, uint64_
 	for (size_t i = 0; i < count; i++)
 		if (entry_remove(av, addrs[i]))
 			err = ucm_fail(-FI_EINVAL, "the address is not in the address vector");
+	ucm_ah_table_reap(&av->handles);
 	return err;
 }
 
@@ -420,6 +479,7 @@ static int av_close(struct fid *fid)
 		return ucm_fail(-FI_EBUSY, "endpoints are still bound to the address vector");
 	for (size_t i = 0; i < av->capacity; i++)
 		(void)entry_remove(av, i);
+	ucm_ah_table_close(&av->handles);
 	free(av->entries);
 	ucm_lock_destroy(&av->lock);
 	av->domain->refs--;
@@ -464,6 +524,9 @@ int ucm_av_open(struct fid_domain *domain, struct fi_av_attr *attr, struct fid_a
 	av->domain = ucm_domain_of(domain);
 	av->domain->refs++;
 	ucm_lock_init(&av->lock, UCM_RANK_TABLE);
+	TAILQ_INIT(&av->unresolved);
+	TAILQ_INIT(&av->resolved);
+	ucm_ah_table_init(&av->handles, av->domain->agent, av->domain->pd, &av->lock);
 	*fid = &av->fid;
 	return 0;
 }

@@ -125,6 +125,8 @@ static int domain_init(struct ucm_domain *domain, const struct fi_info *info)
 		return err;
 	domain->dev = ucm_agent_dev(domain->agent);
 	domain->caps = info->caps;
+	if (!info->handle)
+		ucm_fabric_choose(domain->fabric, domain->agent);
 	domain->pd = ibv_alloc_pd(domain->dev->context);
 	if (!domain->pd)
 		return ucm_verbs_error("ibv_alloc_pd", errno);

@@ -46,6 +46,25 @@ int ucm_fabric_agent(struct ucm_fabric *fabric, const struct fi_info *info,
 	return err;
 }
 
+void ucm_fabric_choose(struct ucm_fabric *fabric, const struct ucm_agent *agent)
+{
+	for (size_t i = 0; i < fabric->agent_count; i++) {
+		if (fabric->agents[i] == agent)
+			fabric->chosen |= UINT64_C(1) << i;
+	}
+}
+
+bool ucm_fabric_may_use(const struct ucm_fabric *fabric, const char *port)
+{
+	const uint64_t chosen = fabric->chosen;
+
+	for (size_t i = 0; i < fabric->agent_count; i++) {
+		if ((chosen >> i & 1) && !strcmp(ucm_agent_dev(fabric->agents[i])->port.name, port))
+			return true;
+	}
+	return !chosen;
+}
+
 static int fabric_close(struct fid *fid)
 {
 	struct ucm_fabric *fabric = ucm_container_of(fid, struct ucm_fabric, fid.fid);

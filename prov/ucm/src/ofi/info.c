@@ -26,6 +26,7 @@ struct query {
 	struct ucm_addr src;
 	struct ucm_addr dest;
 	uint8_t src_gid[16]; /* what the port that owns src has */
+	uint16_t src_pkey;   /* of its IPoIB interface, or 0 */
 	bool short_form;
 };
 
@@ -66,19 +67,36 @@ static bool is_plain_ipv4(const struct ucm_addr *addr)
 	return !ucm_addr_is_native(addr) && ucm_gid_is_ipv4(addr->gid);
 }
 
-static int source_locate(struct query *query)
+static int plain_source_locate(struct query *query)
 {
 	char text[UCM_ADDR_TEXT_MAX];
+	const struct ucm_host_ip *ip;
+	struct ucm_host_ips host;
+	int err = ucm_host_list(&host);
 
+	if (err)
+		return err;
+	ip = ucm_host_find(&host, query->src.gid);
+	if (ip) {
+		memcpy(query->src_gid, ip->gid, sizeof(query->src_gid));
+		query->src_pkey = ip->pkey;
+	} else {
+		err = ucm_fail(-FI_ENODATA, "%s is not an address of this host",
+		               ucm_addr_format(&query->src, text));
+	}
+	free(host.ips);
+	return err;
+}
+
+static int source_locate(struct query *query)
+{
 	if (!query->has_src && query->has_dest && !ucm_addr_is_native(&query->dest))
 		query->has_src = ucm_host_route(&query->dest, &query->src);
 	if (!query->has_src || ucm_addr_is_any(&query->src))
 		return 0;
-	if (ucm_addr_is_native(&query->src))
-		memcpy(query->src_gid, query->src.gid, sizeof(query->src_gid));
-	else if (!ucm_host_has(&query->src, query->src_gid))
-		return ucm_fail(-FI_ENODATA, "%s is not an address of this host",
-		                ucm_addr_format(&query->src, text));
+	if (!ucm_addr_is_native(&query->src) && !ucm_gid_is_loopback(query->src.gid))
+		return plain_source_locate(query);
+	memcpy(query->src_gid, query->src.gid, sizeof(query->src_gid));
 	return 0;
 }
 
@@ -117,6 +135,13 @@ static int query_read(const char *node, const char *service, uint64_t flags,
 	if (err)
 		return err;
 
+	/* rxm passes a wildcard node on without its service and without FI_SOURCE. */
+	if (query->has_dest && ucm_addr_is_any(&query->dest) && !query->dest.port) {
+		if (!query->has_src)
+			query->src = query->dest;
+		query->has_src = true;
+		query->has_dest = false;
+	}
 	ipv4 = (!query->has_src || is_plain_ipv4(&query->src)) &&
 	       (!query->has_dest || is_plain_ipv4(&query->dest));
 	if (query->family == AF_INET && !ipv4)
@@ -186,32 +211,35 @@ static size_t ports_choose(struct ucm_port *ports, size_t count, const struct qu
 	return kept;
 }
 
-static struct ucm_addr source_choose(const struct ucm_port *port, const struct query *query)
+static int source_choose(const struct ucm_port *port, const struct query *query,
+                         struct ucm_addr *src)
 {
 	const bool native_dest = query->has_dest && ucm_addr_is_native(&query->dest);
 	const uint8_t *gid = query->has_src ? query->src.gid : NULL;
-	struct ucm_addr src = { 0 };
 
+	*src = query->src;
 	if (query->has_src && !ucm_addr_is_native(&query->src))
-		return query->src;
+		return 0;
 	if (!query->has_src && (query->short_form || (query->has_dest && !native_dest))) {
-		ucm_port_plain_name(&port->state, query->short_form, &src);
-		return src;
+		*src = (struct ucm_addr){ 0 };
+		return ucm_port_plain_name(&port->state, query->short_form, src);
 	}
 	if (!gid && native_dest)
 		gid = ucm_port_source_gid(&port->state, query->dest.gid, NULL)->raw;
-	ucm_port_name(&port->state, gid, &src);
-	src.port = query->src.port;
-	src.qpn = query->src.qpn;
-	return src;
+	ucm_port_name(&port->state, gid, src);
+	src->port = query->src.port;
+	src->qpn = query->src.qpn;
+	return 0;
 }
 
 static int addresses_fill(const struct ucm_port *port, const struct query *query,
                           struct fi_info *info)
 {
-	const struct ucm_addr src = source_choose(port, query);
-	int err = ucm_addr_store(&src, query->short_form, &info->src_addr, &info->src_addrlen);
+	struct ucm_addr src;
+	int err = source_choose(port, query, &src);
 
+	if (!err)
+		err = ucm_addr_store(&src, query->short_form, &info->src_addr, &info->src_addrlen);
 	info->addr_format = query->short_form ? FI_SOCKADDR_IN : FI_SOCKADDR_IN6;
 	if (!err && query->has_dest)
 		err = ucm_addr_store(&query->dest, query->short_form, &info->dest_addr,
@@ -239,11 +267,28 @@ static int list_create(const struct ucm_port *ports, size_t count, const struct 
 				fi_freeinfo(list);
 				return err;
 			}
+			/* A program that takes a later entry has chosen its port. */
+			if (tail == &list && types[t] == FI_EP_MSG && !query->domain &&
+			    query->has_src && ucm_addr_is_any(&query->src))
+				ucm_info_mark_every_port(list);
 			tail = &(*tail)->next;
 		}
 	}
 	*info = list;
 	return list ? 0 : -FI_ENODATA;
+}
+
+/* A port has one partition in a process, so an IPoIB interface in another cannot be followed. */
+static int partition_check(const struct ucm_port *port, const struct query *query)
+{
+	char text[UCM_ADDR_TEXT_MAX];
+
+	if (!query->src_pkey || query->src_pkey == port->state.pkey ||
+	    ucm_settings()->pkey != UCM_UNSET || !port_owns_source(port, query))
+		return 0;
+	return ucm_fail(-FI_ENODATA, "%s is in partition %#x, but %s uses %#x; set FI_UCM_PKEY=%#x",
+	                ucm_addr_format(&query->src, text), query->src_pkey, port->name,
+	                port->state.pkey, query->src_pkey);
 }
 
 static int ports_get(const struct query *query, bool rescan, struct ucm_port **ports, size_t *count)
@@ -281,7 +326,9 @@ int ucm_getinfo(uint32_t version, const char *node, const char *service, uint64_
 		                query.domain ? " named " : "", query.domain ? query.domain : "");
 	if (err)
 		return err;
-	err = list_create(ports, count, &query, version, hints, info);
+	err = partition_check(&ports[0], &query);
+	if (!err)
+		err = list_create(ports, count, &query, version, hints, info);
 	free(ports);
 	return err;
 }

@@ -4,31 +4,83 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "util/host.h"
+#include "agent/listener.h"
 #include "util/log.h"
 #include "util/macros.h"
 
-void ucm_port_plain_name(const struct ucm_port_state *state, bool ipv4, struct ucm_addr *plain)
+#define EVERY_PORT_MARK 1
+
+bool ucm_port_owns_ip(const struct ucm_port_state *state, const struct ucm_host_ip *ip)
+{
+	return ucm_port_find_gid(state, ip->gid, -1) && (!ip->pkey || ip->pkey == state->pkey);
+}
+
+/* A port's GIDs include the addresses of other network namespaces, where we have no socket. */
+static const uint8_t *port_ip(const struct ucm_port_state *state, const struct ucm_host_ips *host,
+                              bool ipv4)
 {
 	for (size_t i = 0; i < state->gid_count && !ucm_port_routes_by_lid(state); i++) {
 		const uint8_t *gid = state->gids[i].raw;
 
-		if (ucm_gid_is_ipv4(gid) == ipv4 && !ucm_gid_is_link_local(gid)) {
-			memcpy(plain->gid, gid, sizeof(plain->gid));
-			return;
-		}
+		if (ucm_gid_is_ipv4(gid) == ipv4 && !ucm_gid_is_link_local(gid) &&
+		    ucm_host_find(host, gid))
+			return gid;
 	}
-	ucm_host_address(ipv4, plain);
+	for (size_t i = 0; i < host->count; i++) {
+		const struct ucm_host_ip *ip = &host->ips[i];
+
+		if (ip->usable && ucm_gid_is_ipv4(ip->ip) == ipv4 && ucm_port_owns_ip(state, ip))
+			return ip->ip;
+	}
+	return NULL;
 }
 
-/* Peers need an address that they can use, and rxm one that is not zero. */
-static void wildcard_fill(struct ucm_dev *dev, struct ucm_name *name)
+int ucm_port_plain_name(const struct ucm_port_state *state, bool ipv4, struct ucm_addr *plain)
+{
+	struct ucm_host_ips host;
+	const int err = ucm_host_list(&host);
+	const uint8_t *ip;
+
+	if (err)
+		return err;
+	ip = port_ip(state, &host, ipv4);
+	if (ip)
+		memcpy(plain->gid, ip, sizeof(plain->gid));
+	else
+		ucm_host_address(&host, ipv4, plain);
+	free(host.ips);
+	return 0;
+}
+
+int ucm_agent_plain_name(struct ucm_agent *agent, bool ipv4, struct ucm_addr *plain)
 {
 	struct ucm_port port;
 
-	ucm_dev_snapshot(dev, &port);
-	name->wildcard = true;
-	ucm_port_plain_name(&port.state, ucm_gid_is_ipv4(name->shown.gid), &name->shown);
+	ucm_dev_snapshot(ucm_agent_dev(agent), &port);
+	return ucm_port_plain_name(&port.state, ipv4, plain);
+}
+
+/* The mark is in a field that a wildcard address has no use for. */
+void ucm_info_mark_every_port(struct fi_info *info)
+{
+	union ucm_sockaddr *src = info->src_addr;
+
+	if (src->sa.sa_family == AF_INET)
+		src->in.sin_zero[0] = EVERY_PORT_MARK;
+	else
+		src->in6.sin6_flowinfo = htonl(EVERY_PORT_MARK);
+}
+
+bool ucm_info_is_for_every_port(const struct fi_info *info)
+{
+	union ucm_sockaddr src = { .in6 = { 0 } };
+	struct ucm_addr addr;
+
+	if (ucm_addr_decode(info->src_addr, info->src_addrlen, &addr) || !ucm_addr_is_any(&addr))
+		return false;
+	memcpy(&src, info->src_addr, MIN(info->src_addrlen, sizeof(src)));
+	return src.sa.sa_family == AF_INET ? src.in.sin_zero[0] == EVERY_PORT_MARK
+	                                   : src.in6.sin6_flowinfo == htonl(EVERY_PORT_MARK);
 }
 
 bool ucm_sockaddr_is_short(const void *addr)
@@ -48,8 +100,15 @@ int ucm_name_from_sockaddr(struct ucm_agent *agent, const void *addr, size_t len
 	if (!addr || ucm_addr_decode(addr, len, &made.shown))
 		return ucm_fail(-FI_EINVAL, "the local address is not an IPv4 or IPv6 sockaddr");
 	made.short_form = ucm_sockaddr_is_short(addr);
-	if (ucm_addr_is_any(&made.shown))
-		wildcard_fill(ucm_agent_dev(agent), &made);
+	made.wildcard = ucm_addr_is_any(&made.shown);
+	/* Peers need an address that they can use, and rxm one that is not zero. */
+	if (made.wildcard) {
+		const int err =
+		        ucm_agent_plain_name(agent, ucm_gid_is_ipv4(made.shown.gid), &made.shown);
+
+		if (err)
+			return err;
+	}
 	ucm_agent_name(agent, made.shown.gid, &made.native);
 	made.native.port = made.shown.port;
 
@@ -65,12 +124,35 @@ int ucm_name_from_sockaddr(struct ucm_agent *agent, const void *addr, size_t len
 	return 0;
 }
 
+/*
+ * An rxm server that gave only a port has a native name, but a client with sockaddr_in names can
+ * know it only by its IP address. So it dials such a client under that address.
+ */
+static void alias_apply(struct ucm_agent *agent, const struct fi_info *info, struct ucm_name *name)
+{
+	struct ucm_addr src, dest, alias = { 0 };
+
+	if (ucm_addr_decode(info->src_addr, info->src_addrlen, &src) || !src.qpn || src.port ||
+	    ucm_addr_decode(info->dest_addr, info->dest_addrlen, &dest) ||
+	    !ucm_sockaddr_is_short(info->dest_addr) || !ucm_agent_alias(agent, alias.gid))
+		return;
+	if (ucm_gid_is_loopback(dest.gid))
+		memcpy(alias.gid, dest.gid, sizeof(alias.gid));
+	name->shown = alias;
+}
+
 int ucm_name_from_info(struct ucm_agent *agent, const struct fi_info *info, struct ucm_name *name)
 {
 	const struct sockaddr_in any = { .sin_family = AF_INET };
 
-	if (info->src_addr)
-		return ucm_name_from_sockaddr(agent, info->src_addr, info->src_addrlen, name);
+	if (info->src_addr) {
+		const int err =
+		        ucm_name_from_sockaddr(agent, info->src_addr, info->src_addrlen, name);
+
+		if (!err)
+			alias_apply(agent, info, name);
+		return err;
+	}
 	if (info->addr_format == FI_SOCKADDR_IN)
 		return ucm_name_from_sockaddr(agent, &any, sizeof(any), name);
 	*name = (struct ucm_name){ 0 };

@@ -6,6 +6,7 @@
 #include <rdma/fabric.h>
 
 #include "agent/agent.h"
+#include "util/host.h"
 
 struct ucm_name {
 	struct ucm_addr native;
@@ -29,7 +30,17 @@ void ucm_name_set_port(struct ucm_name *name, uint16_t port);
 struct ucm_addr ucm_name_socket(const struct ucm_name *name);
 
 /* An IP address by which the host of a port can be known: the port's own if it has one. */
-void ucm_port_plain_name(const struct ucm_port_state *state, bool ipv4, struct ucm_addr *plain);
+int ucm_port_plain_name(const struct ucm_port_state *state, bool ipv4, struct ucm_addr *plain);
+int ucm_agent_plain_name(struct ucm_agent *agent, bool ipv4, struct ucm_addr *plain);
+/* Whether @ip is the port's: one of its GIDs, or on an IPoIB interface in its partition. */
+bool ucm_port_owns_ip(const struct ucm_port_state *state, const struct ucm_host_ip *ip);
+
+/*
+ * An fi_info always names a domain, so its wildcard src_addr is marked where the program has not
+ * chosen that domain. A listener opened from it then serves every port.
+ */
+void ucm_info_mark_every_port(struct fi_info *info);
+bool ucm_info_is_for_every_port(const struct fi_info *info);
 
 /* Reads a peer's name, whose family tells its length. It must lead somewhere. */
 int ucm_peer_decode(const void *addr, struct ucm_addr *peer);

@@ -1,18 +1,15 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 #include "ofi/pep.h"
 
-#include "config.h"
-
 #include <stdlib.h>
 #include <string.h>
 
-#include "agent/listener.h"
 #include "agent/task.h"
-#include "ofi/attr.h"
 #include "ofi/ep_cm.h"
 #include "ofi/handle.h"
 #include "ofi/nosys.h"
 #include "ofi/option.h"
+#include "ofi/pep_ports.h"
 #include "util/lock.h"
 #include "util/log.h"
 #include "util/macros.h"
@@ -23,17 +20,15 @@
 struct ucm_pep {
 	struct fid_pep fid;
 	struct ucm_fabric *fabric;
-	struct ucm_agent *agent;
-	struct fi_info *infos[2]; /* what a request's info starts from, by whether it is UD */
-	struct ucm_listener listener;
 	struct ucm_handle_set handles;
 	struct ucm_event_source events;
 	struct ucm_task device_lost;
 
-	/* Guards the rest. eq and name are fixed once it listens, and requests read them freely. */
+	/* Guards the rest. eq and ports are fixed once it listens, and requests read them freely.
+	 */
 	struct ucm_lock lock;
 	struct ucm_eq *eq;
-	struct ucm_name name;
+	struct ucm_pep_ports ports;
 	struct ucm_cm_binding binding;
 	uint32_t backlog;
 	bool serves_port; /* answers on the UDP port of its native name too */
@@ -42,7 +37,7 @@ struct ucm_pep {
 	bool listening;
 };
 
-static void peer_names(const struct ucm_pep *pep, const struct ucm_cm_request *request,
+static void peer_names(const struct ucm_name *own, const struct ucm_cm_request *request,
                        struct ucm_connection *conn)
 {
 	const struct ucm_cm_alias *alias = &request->alias;
@@ -52,7 +47,7 @@ static void peer_names(const struct ucm_pep *pep, const struct ucm_cm_request *r
 		.qpn = request->route.qpn,
 		.port = request->port,
 		.lid = request->route.lid,
-		.pkey = pep->name.native.pkey,
+		.pkey = own->native.pkey,
 		.sl = request->route.sl,
 	};
 	memcpy(conn->peer_native.gid, request->route.gid, sizeof(request->route.gid));
@@ -60,7 +55,7 @@ static void peer_names(const struct ucm_pep *pep, const struct ucm_cm_request *r
 	if (alias->kind == UCM_CM_ALIAS_IP)
 		conn->peer = (struct ucm_addr){
 			.port = alias->port ? alias->port : request->port,
-			.scope = ucm_gid_is_link_local(alias->addr) ? pep->name.shown.scope : 0,
+			.scope = ucm_gid_is_link_local(alias->addr) ? own->shown.scope : 0,
 		};
 	else if (alias->kind == UCM_CM_ALIAS_GID)
 		conn->peer.sl = alias->port & 15;
@@ -69,36 +64,59 @@ static void peer_names(const struct ucm_pep *pep, const struct ucm_cm_request *r
 	memcpy(conn->peer.gid, alias->addr, sizeof(alias->addr));
 }
 
-static struct fi_info *request_info(const struct ucm_pep *pep, const struct ucm_connection *conn)
+/*
+ * Chooses between sockaddr_in and sockaddr_in6 for the requester. A listener with the former sees a
+ * native IPv4 name as IP address and port; the QP number stays, so that rxm tells peers apart.
+ * An rxm server that gave only a port must see the same bytes as the client's fi_getname() gives.
+ */
+static void form_choose(const struct ucm_pep *pep, struct ucm_connection *conn)
 {
-	const bool short_form = pep->name.short_form;
-	struct fi_info *info = fi_dupinfo(pep->infos[conn->datagram]);
+	struct ucm_addr *peer = &conn->peer;
+
+	if (conn->name.short_form && ucm_gid_is_ipv4(peer->gid))
+		peer->lid = peer->pkey = peer->sl = 0;
+	conn->short_peer = (conn->name.short_form || pep->serves_port) &&
+	                   !ucm_addr_is_native(peer) && ucm_gid_is_ipv4(peer->gid);
+	conn->name.short_form = conn->short_peer;
+}
+
+static struct fi_info *request_info(const struct ucm_pep_port *port,
+                                    const struct ucm_connection *conn)
+{
+	const bool short_form = conn->short_peer;
+	struct fi_info *info = fi_dupinfo(port->infos[conn->datagram]);
 
 	if (!info)
 		return NULL;
-	info->addr_format = short_form ? FI_SOCKADDR_IN : FI_SOCKADDR_IN6;
-	if (!ucm_addr_store(&pep->name.shown, short_form, &info->src_addr, &info->src_addrlen) &&
-	    !ucm_addr_store(&conn->peer, short_form, &info->dest_addr, &info->dest_addrlen))
-		return info;
-	fi_freeinfo(info);
-	return NULL;
+	if (ucm_addr_store(&port->name.shown, short_form, &info->src_addr, &info->src_addrlen) ||
+	    ucm_addr_store(&conn->peer, short_form, &info->dest_addr, &info->dest_addrlen)) {
+		fi_freeinfo(info);
+		return NULL;
+	}
+	if (info->src_addrlen != info->dest_addrlen)
+		info->addr_format = FI_SOCKADDR;
+	else
+		info->addr_format = short_form ? FI_SOCKADDR_IN : FI_SOCKADDR_IN6;
+	return info;
 }
 
 static struct ucm_link *request_arrived(struct ucm_listener *listener,
                                         const struct ucm_cm_request *request)
 {
-	struct ucm_pep *pep = ucm_container_of(listener, struct ucm_pep, listener);
-	struct ucm_connection *conn = ucm_connection_create(pep->agent, request->datagram);
+	const struct ucm_pep_port *port = ucm_container_of(listener, struct ucm_pep_port, listener);
+	struct ucm_pep *pep = ucm_container_of(port->ports, struct ucm_pep, ports);
+	struct ucm_connection *conn = ucm_connection_create(port->agent, request->datagram);
 	struct ucm_event *event = ucm_event_create();
 	struct fi_info *info = NULL;
 
+	pep->ports.requested = true;
 	if (conn && event) {
 		conn->passive = true;
-		conn->name = pep->name;
-		conn->short_peer = pep->name.short_form;
+		conn->name = port->name;
 		conn->depth = request->depth;
-		peer_names(pep, request, conn);
-		info = request_info(pep, conn);
+		peer_names(&port->name, request, conn);
+		form_choose(pep, conn);
+		info = request_info(port, conn);
 	}
 	/* Requests that were given up leave the backlog, but hold memory until they are answered.
 	 */
@@ -125,13 +143,19 @@ static int name_bind(struct ucm_pep *pep, struct ucm_name name,
 	const bool plain = ucm_name_is_plain(&name);
 	const struct ucm_addr any = { .port = name.native.port };
 	struct ucm_addr socket = plain ? ucm_name_socket(&name) : any;
-	const int err = ucm_listener_bind(pep->agent, &pep->listener, binding, &name.native,
-	                                  plain || pep->serves_port ? &socket : NULL);
+	struct ucm_pep_port *port = &pep->ports.first;
+	struct ucm_addr alias;
+	int err = pep->serves_port ? ucm_agent_plain_name(port->agent, true, &alias) : 0;
 
+	if (!err)
+		err = ucm_listener_bind(port->agent, &port->listener, binding, &name.native,
+		                        plain || pep->serves_port ? &socket : NULL);
 	if (err)
 		return err;
+	if (pep->serves_port)
+		ucm_listener_set_alias(port->agent, &port->listener, alias.gid);
 	name.shown.port = plain ? socket.port : name.native.port;
-	pep->name = name;
+	port->name = name;
 	pep->binding = *binding;
 	pep->bound = true;
 	return 0;
@@ -140,21 +164,22 @@ static int name_bind(struct ucm_pep *pep, struct ucm_name name,
 /* Binding waits until the name is needed, so that options can first make it a shared one. */
 static int name_ensure(struct ucm_pep *pep)
 {
-	return pep->bound ? 0 : name_bind(pep, pep->name, &pep->binding);
+	return pep->bound ? 0 : name_bind(pep, pep->ports.first.name, &pep->binding);
 }
 
 static int pep_setname(fid_t fid, void *addr, size_t len)
 {
 	struct ucm_pep *pep = ucm_container_of(fid, struct ucm_pep, fid.fid);
 	struct ucm_name name;
-	int err = ucm_name_from_sockaddr(pep->agent, addr, len, &name);
+	int err = ucm_name_from_sockaddr(pep->ports.first.agent, addr, len, &name);
 
 	if (err)
 		return err;
 	ucm_lock(&pep->lock);
 	if (pep->listening) {
 		err = ucm_fail(-FI_EOPBADSTATE, "the endpoint is already listening");
-	} else if (!pep->bound || memcmp(&name.shown, &pep->name.shown, sizeof(name.shown)) != 0) {
+	} else if (!pep->bound ||
+	           memcmp(&name.shown, &pep->ports.first.name.shown, sizeof(name.shown)) != 0) {
 		const bool served = pep->serves_port;
 
 		pep->serves_port = false;
@@ -174,7 +199,8 @@ static int pep_getname(fid_t fid, void *addr, size_t *len)
 	ucm_lock(&pep->lock);
 	err = name_ensure(pep);
 	if (!err)
-		err = ucm_addr_copy_out(&pep->name.shown, pep->name.short_form, addr, len);
+		err = ucm_addr_copy_out(&pep->ports.first.name.shown,
+		                        pep->ports.first.name.short_form, addr, len);
 	ucm_unlock(&pep->lock);
 	return err;
 }
@@ -194,13 +220,15 @@ static int pep_listen(struct fid_pep *fid)
 
 	ucm_lock(&pep->lock);
 	err = pep->eq ? name_ensure(pep) : ucm_fail(-FI_ENOEQ, "the passive endpoint has no EQ");
+	if (!err && !pep->listening)
+		err = ucm_pep_ports_spread(&pep->ports, &pep->binding);
 	if (!err && !pep->listening) {
-		ucm_task_init(&pep->device_lost, pep->agent, device_lost);
+		ucm_task_init(&pep->device_lost, pep->ports.first.agent, device_lost);
 		ucm_task_watch(&pep->device_lost, NULL);
 	}
 	if (!err) {
 		pep->listening = true;
-		ucm_listener_start(pep->agent, &pep->listener, pep->backlog);
+		ucm_pep_ports_start(&pep->ports, pep->backlog);
 	}
 	ucm_unlock(&pep->lock);
 	return err;
@@ -261,7 +289,7 @@ static int pep_setopt(fid_t fid, int level, int name, const void *buf, size_t le
 		err = ucm_fail(-FI_EOPBADSTATE,
 		               "that option is set before fi_setname and fi_listen");
 	else if (!err && pep->bound && !binding_equal(&binding, &pep->binding))
-		err = name_bind(pep, pep->name, &binding);
+		err = name_bind(pep, pep->ports.first.name, &binding);
 	else if (!err)
 		pep->binding = binding;
 	ucm_unlock(&pep->lock);
@@ -312,15 +340,14 @@ static int pep_control(struct fid *fid, int command, void *arg)
 	/* As with listen(2), a huge value asks for the most. */
 	pep->backlog = (uint32_t)MIN(*backlog, BACKLOG_MAX);
 	if (pep->listening)
-		ucm_listener_start(pep->agent, &pep->listener, pep->backlog);
+		ucm_pep_ports_start(&pep->ports, pep->backlog);
 	ucm_unlock(&pep->lock);
 	return 0;
 }
 
 static void pep_free(struct ucm_pep *pep)
 {
-	fi_freeinfo(pep->infos[false]);
-	fi_freeinfo(pep->infos[true]);
+	ucm_pep_ports_free(&pep->ports);
 	ucm_lock_destroy(&pep->lock);
 	pep->fabric->refs--;
 	free(pep);
@@ -333,7 +360,7 @@ static int pep_close(struct fid *fid)
 
 	if (pep->listening)
 		ucm_task_cancel(&pep->device_lost);
-	ucm_listener_unbind(pep->agent, &pep->listener);
+	ucm_pep_ports_unbind(&pep->ports);
 	if (pep->eq)
 		ucm_eq_release(pep->eq, &pep->events);
 	ucm_handles_close(&pep->handles);
@@ -373,30 +400,6 @@ static struct fi_ops_cm pep_cm_ops = {
 	.join = ucm_no_cm_join,
 };
 
-/* A request of the listener's own type gets its attributes; one of the other gets the defaults. */
-static int template_create(struct ucm_pep *pep, const struct fi_info *given, enum fi_ep_type type)
-{
-	struct fi_info **info = &pep->infos[type == FI_EP_DGRAM];
-	const uint32_t version = pep->fabric->fid.api_version;
-
-	if (given->ep_attr->type == type) {
-		*info = fi_dupinfo(given);
-	} else {
-		struct ucm_port port;
-
-		ucm_dev_snapshot(ucm_agent_dev(pep->agent), &port);
-		(void)ucm_attr_create(&port, type, version, NULL, info);
-	}
-	if (!*info)
-		return -FI_ENOMEM;
-	/* libfabric fills these in only for the results of fi_getinfo(). */
-	free((*info)->fabric_attr->prov_name);
-	(*info)->fabric_attr->prov_name = strdup("ucm");
-	(*info)->fabric_attr->prov_version = FI_VERSION(UCM_VERSION_MAJOR, UCM_VERSION_MINOR);
-	(*info)->fabric_attr->api_version = version;
-	return (*info)->fabric_attr->prov_name ? 0 : -FI_ENOMEM;
-}
-
 /* rxm turns a service without a node into a port in an unbound native name. */
 static bool info_has_service(const struct fi_info *info)
 {
@@ -408,16 +411,8 @@ static bool info_has_service(const struct fi_info *info)
 
 static int pep_init(struct ucm_pep *pep, const struct fi_info *info)
 {
-	int err = ucm_fabric_agent(pep->fabric, info, &pep->agent);
+	const int err = ucm_pep_ports_open(&pep->ports, pep->fabric, info);
 
-	if (!err && (!info->ep_attr || !info->fabric_attr))
-		err = ucm_fail(-FI_EINVAL, "the fi_info lacks attributes");
-	if (!err)
-		err = ucm_name_from_info(pep->agent, info, &pep->name);
-	if (!err)
-		err = template_create(pep, info, FI_EP_MSG);
-	if (!err)
-		err = template_create(pep, info, FI_EP_DGRAM);
 	if (err)
 		return err;
 	pep->serves_port = info_has_service(info);
@@ -439,7 +434,7 @@ int ucm_pep_open(struct fid_fabric *fabric, struct fi_info *info, struct fid_pep
 	        (struct fid_pep){ { FI_CLASS_PEP, context, &pep_fid_ops }, &pep_ops, &pep_cm_ops };
 	pep->fabric = ucm_container_of(fabric, struct ucm_fabric, fid);
 	pep->fabric->refs++;
-	pep->listener.request = request_arrived;
+	pep->ports.first.listener.request = request_arrived;
 	pep->backlog = BACKLOG_DEFAULT;
 	ucm_lock_init(&pep->lock, UCM_RANK_EP);
 	err = pep_init(pep, info);

@@ -51,6 +51,12 @@ bool ucm_gid_is_link_local(const uint8_t gid[16])
 	return gid[0] == 0xfe && (gid[1] & 0xc0) == 0x80;
 }
 
+bool ucm_gid_is_loopback(const uint8_t gid[16])
+{
+	return ucm_gid_is_ipv4(gid) ? gid[IPV4_OFFSET] == IN_LOOPBACKNET
+	                            : !memcmp(gid, &in6addr_loopback, sizeof(in6addr_loopback));
+}
+
 void ucm_gid_from_ipv4(const void *ipv4, uint8_t gid[16])
 {
 	memcpy(gid, ipv4_prefix, sizeof(ipv4_prefix));
@@ -171,6 +177,7 @@ size_t ucm_addr_encode(const struct ucm_addr *addr, bool short_form, union ucm_s
 		out->in.sin_family = AF_INET;
 		out->in.sin_port = htons(addr->port);
 		memcpy(&out->in.sin_addr, addr->gid + IPV4_OFFSET, sizeof(out->in.sin_addr));
+		memcpy(out->in.sin_zero, &addr->qpn, sizeof(addr->qpn));
 		return sizeof(out->in);
 	}
 

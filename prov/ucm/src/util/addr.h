@@ -18,6 +18,7 @@
  * A decoded name, in host order and without padding, so that it can be hashed and compared.
  * A native name has UCM_PKEY_MEMBER set; its QP number is 0 until an endpoint is bound to it.
  * A plain name has an IP address in @gid, IPv4 in mapped form, and only @port and @scope besides.
+ * One that stands in for a native name keeps its @qpn, which a sockaddr_in carries in sin_zero.
  */
 struct ucm_addr {
 	uint8_t gid[16];
@@ -43,6 +44,7 @@ static inline bool ucm_addr_is_native(const struct ucm_addr *addr)
 bool ucm_gid_is_zero(const uint8_t gid[16]);
 bool ucm_gid_is_ipv4(const uint8_t gid[16]);
 bool ucm_gid_is_link_local(const uint8_t gid[16]);
+bool ucm_gid_is_loopback(const uint8_t gid[16]);
 /* Maps the four bytes at @ipv4, which are in network order. */
 void ucm_gid_from_ipv4(const void *ipv4, uint8_t gid[16]);
 /* A plain 0.0.0.0 or ::. */

@@ -2,19 +2,25 @@
 #include "util/host.h"
 
 #include <ctype.h>
+#include <errno.h>
 #include <ifaddrs.h>
 #include <net/if.h>
 #include <net/if_arp.h>
 #include <netdb.h>
 #include <netpacket/packet.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
+#include <strings.h>
 #include <unistd.h>
 
 #include "util/log.h"
+#include "util/macros.h"
 #include "util/parse.h"
 
 #define IPOIB_ADDRESS_SIZE 20 /* flags and QP number, then the GID */
+#define IPOIB_GID_OFFSET 4
+#define IPOIB_PKEY_OFFSET 8 /* within the broadcast address */
 
 static const uint8_t ipv4_loopback[16] = { [10] = 0xff, 0xff, 127, 0, 0, 1 };
 
@@ -104,56 +110,144 @@ static int node_parse(const char *node, int family, uint64_t flags, struct ucm_a
 	return 0;
 }
 
+/* Returns what follows "://" if @node starts with a sockaddr's format, and narrows *@family. */
+static const char *uri_start(const char *node, int *family)
+{
+	static const struct {
+		const char *scheme;
+		int family;
+	} formats[] = {
+		{ "fi_sockaddr://", AF_UNSPEC },
+		{ "fi_sockaddr_ip://", AF_UNSPEC },
+		{ "fi_sockaddr_in://", AF_INET },
+		{ "fi_sockaddr_in6://", AF_INET6 },
+	};
+
+	node = ucm_skip_blanks(node);
+	for (size_t i = 0; i < ARRAY_SIZE(formats); i++) {
+		const size_t len = strlen(formats[i].scheme);
+
+		if (strncasecmp(node, formats[i].scheme, len) != 0)
+			continue;
+		if (*family == AF_UNSPEC)
+			*family = formats[i].family;
+		return node + len;
+	}
+	return NULL;
+}
+
+/* Reads [HOST][:PORT], and ignores the fields and keys that fi_getinfo(3) lets follow. */
+static int uri_parse(const char *rest, int family, uint64_t flags, struct ucm_addr *addr)
+{
+	const size_t len = strcspn(rest, "/?");
+	char host[NI_MAXHOST], *port;
+	uint16_t number = 0;
+	int err = 0;
+
+	if (len >= sizeof(host))
+		return ucm_fail(-FI_EINVAL, "a node must have 1 to %d characters", NI_MAXHOST - 1);
+	memcpy(host, rest, len);
+	host[len] = '\0';
+	port = host[0] == '[' ? strchr(host, ']') : host;
+	port = port ? strchr(port, ':') : NULL;
+	if (port)
+		*port++ = '\0';
+	if (port && *ucm_skip_blanks(port))
+		err = service_parse(port, &number);
+	if (!err)
+		err = node_parse(*ucm_skip_blanks(host) ? host : NULL, family, flags, addr);
+	addr->port = number;
+	return err;
+}
+
 int ucm_host_parse(const char *node, const char *service, int family, uint64_t flags,
                    struct ucm_addr *addr)
 {
+	const char *uri = node ? uri_start(node, &family) : NULL;
 	uint16_t port = 0;
 	int err = service ? service_parse(service, &port) : 0;
 
 	if (!err)
-		err = node_parse(node, family, flags, addr);
+		err = uri ? uri_parse(uri, family, flags, addr)
+		          : node_parse(node, family, flags, addr);
 	if (!err && !addr->port)
 		addr->port = port;
 	return err;
 }
 
-static bool interface_address(const struct ifaddrs *entry, struct ucm_addr *addr)
+/* The hardware address in @addr if it is an IPoIB one. The C library makes room for all of it. */
+static const uint8_t *ipoib_address(const struct sockaddr *addr)
 {
-	return entry->ifa_addr && !ucm_addr_decode(entry->ifa_addr, SIZE_MAX, addr);
+	const struct sockaddr_ll *link = (const void *)addr;
+
+	if (!link || link->sll_family != AF_PACKET || link->sll_hatype != ARPHRD_INFINIBAND ||
+	    link->sll_halen != IPOIB_ADDRESS_SIZE)
+		return NULL;
+	return (const uint8_t *)link + offsetof(struct sockaddr_ll, sll_addr);
 }
 
-static void ipoib_gid(const struct ifaddrs *list, const char *name, uint8_t gid[16])
+/* An address with a label, such as ib0:1, is listed under that label. */
+static void ipoib_describe(const struct ifaddrs *all, const char *label, struct ucm_host_ip *ip)
 {
-	for (const struct ifaddrs *entry = list; entry; entry = entry->ifa_next) {
-		const struct sockaddr_ll *link = (const void *)entry->ifa_addr;
+	const size_t len = strcspn(label, ":");
 
-		/* The C library makes room for addresses longer than sll_addr. */
-		if (link && link->sll_family == AF_PACKET &&
-		    link->sll_hatype == ARPHRD_INFINIBAND &&
-		    link->sll_halen == IPOIB_ADDRESS_SIZE && !strcmp(entry->ifa_name, name))
-			memcpy(gid,
-			       (const uint8_t *)link + offsetof(struct sockaddr_ll, sll_addr) + 4,
-			       16);
+	for (const struct ifaddrs *entry = all; entry; entry = entry->ifa_next) {
+		const uint8_t *own = ipoib_address(entry->ifa_addr), *broadcast;
+
+		if (!own || strncmp(entry->ifa_name, label, len) != 0 || entry->ifa_name[len])
+			continue;
+		memcpy(ip->gid, &own[IPOIB_GID_OFFSET], sizeof(ip->gid));
+		broadcast = ipoib_address(entry->ifa_broadaddr);
+		if (broadcast)
+			ip->pkey = (uint16_t)(broadcast[IPOIB_PKEY_OFFSET] << 8 |
+			                      broadcast[IPOIB_PKEY_OFFSET + 1] | UCM_PKEY_MEMBER);
+		return;
 	}
 }
 
-bool ucm_host_has(const struct ucm_addr *plain, uint8_t gid[16])
+static bool ip_is_link_local(const uint8_t ip[16])
 {
-	bool found = !memcmp(plain->gid, ipv4_loopback, 13);
-	struct ifaddrs *list;
-	struct ucm_addr addr;
+	return ucm_gid_is_ipv4(ip) ? ip[12] == 169 && ip[13] == 254 : ucm_gid_is_link_local(ip);
+}
 
-	memcpy(gid, plain->gid, sizeof(plain->gid));
-	if (found || getifaddrs(&list))
-		return found;
-	for (const struct ifaddrs *entry = list; entry && !found; entry = entry->ifa_next) {
-		found = interface_address(entry, &addr) &&
-		        !memcmp(addr.gid, plain->gid, sizeof(addr.gid));
-		if (found)
-			ipoib_gid(list, entry->ifa_name, gid);
+int ucm_host_list(struct ucm_host_ips *list)
+{
+	const unsigned int live = IFF_UP | IFF_RUNNING;
+	struct ifaddrs *all;
+	size_t room = 1;
+
+	if (getifaddrs(&all)) {
+		const int err = errno;
+
+		return ucm_fail(-err, "cannot list the host's addresses: %s", strerror(err));
 	}
-	freeifaddrs(list);
-	return found;
+	for (const struct ifaddrs *entry = all; entry; entry = entry->ifa_next)
+		room++;
+	*list = (struct ucm_host_ips){ .ips = calloc(room, sizeof(*list->ips)) };
+	for (const struct ifaddrs *entry = all; entry && list->ips; entry = entry->ifa_next) {
+		struct ucm_host_ip *ip = &list->ips[list->count];
+		struct ucm_addr addr;
+
+		if (ucm_addr_decode(entry->ifa_addr, SIZE_MAX, &addr))
+			continue;
+		memcpy(ip->ip, addr.gid, sizeof(ip->ip));
+		memcpy(ip->gid, addr.gid, sizeof(ip->gid));
+		ipoib_describe(all, entry->ifa_name, ip);
+		ip->usable = (entry->ifa_flags & (live | IFF_LOOPBACK)) == live &&
+		             !ip_is_link_local(ip->ip);
+		list->count++;
+	}
+	freeifaddrs(all);
+	return list->ips ? 0 : -ENOMEM;
+}
+
+const struct ucm_host_ip *ucm_host_find(const struct ucm_host_ips *list, const uint8_t ip[16])
+{
+	for (size_t i = 0; i < list->count; i++) {
+		if (!memcmp(list->ips[i].ip, ip, sizeof(list->ips[i].ip)))
+			return &list->ips[i];
+	}
+	return NULL;
 }
 
 bool ucm_host_route(const struct ucm_addr *plain, struct ucm_addr *source)
@@ -173,21 +267,28 @@ bool ucm_host_route(const struct ucm_addr *plain, struct ucm_addr *source)
 	return found;
 }
 
-void ucm_host_address(bool ipv4, struct ucm_addr *plain)
+void ucm_host_address(const struct ucm_host_ips *list, bool ipv4, struct ucm_addr *plain)
 {
-	struct ifaddrs *list;
-	struct ucm_addr addr;
+	/* Addresses kept for documentation, which only the default route leads to. */
+	static const struct ucm_addr remote_ipv4 = { { [10] = 0xff, 0xff, 203, 0, 113, 254 },
+		                                     .port = 1 };
+	static const struct ucm_addr remote_ipv6 = {
+		{ 0x20, 0x01, 0x0d, 0xb8, 0xff, 0xff, [15] = 1 }, .port = 1
+	};
+	const struct ucm_host_ip *best = NULL;
+	struct ucm_addr source;
 
-	memcpy(plain->gid, ipv4 ? ipv4_loopback : in6addr_loopback.s6_addr, sizeof(plain->gid));
-	if (getifaddrs(&list))
-		return;
-	for (const struct ifaddrs *entry = list; entry; entry = entry->ifa_next) {
-		if ((entry->ifa_flags & (IFF_UP | IFF_LOOPBACK)) == IFF_UP &&
-		    interface_address(entry, &addr) && ucm_gid_is_ipv4(addr.gid) == ipv4 &&
-		    !ucm_gid_is_link_local(addr.gid)) {
-			memcpy(plain->gid, addr.gid, sizeof(addr.gid));
-			break;
-		}
+	if (ucm_host_route(ipv4 ? &remote_ipv4 : &remote_ipv6, &source))
+		best = ucm_host_find(list, source.gid);
+	if (best && !best->usable)
+		best = NULL;
+	for (size_t i = 0; i < list->count && !best; i++) {
+		if (list->ips[i].usable && ucm_gid_is_ipv4(list->ips[i].ip) == ipv4)
+			best = &list->ips[i];
 	}
-	freeifaddrs(list);
+	if (best)
+		memcpy(plain->gid, best->ip, sizeof(plain->gid));
+	else
+		memcpy(plain->gid, ipv4 ? ipv4_loopback : in6addr_loopback.s6_addr,
+		       sizeof(plain->gid));
 }

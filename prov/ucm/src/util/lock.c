@@ -1,6 +1,10 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 #include "util/lock.h"
 
+#include <time.h>
+
+#include "base/units.h"
+
 #include "util/os.h"
 
 #ifdef UCM_DEBUG
@@ -96,4 +100,17 @@ void ucm_cond_wait(pthread_cond_t *cond, struct ucm_lock *lock)
 	ucm_assert_held(lock);
 	pthread_cond_wait(cond, &lock->mutex);
 	lock->cancel_state = state;
+}
+
+bool ucm_cond_wait_until(pthread_cond_t *cond, struct ucm_lock *lock, uint64_t deadline)
+{
+	const struct timespec until = { .tv_sec = (time_t)(deadline / UCM_SECOND),
+		                        .tv_nsec = (long)(deadline % UCM_SECOND * 1000) };
+	const int state = lock->cancel_state;
+	int err;
+
+	ucm_assert_held(lock);
+	err = pthread_cond_clockwait(cond, &lock->mutex, CLOCK_MONOTONIC, &until);
+	lock->cancel_state = state;
+	return !err;
 }

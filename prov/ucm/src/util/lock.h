@@ -80,6 +80,8 @@ bool ucm_trylock(struct ucm_lock *lock);
 bool ucm_lock_by(struct ucm_lock *lock, uint64_t deadline);
 void ucm_unlock(struct ucm_lock *lock);
 void ucm_cond_wait(pthread_cond_t *cond, struct ucm_lock *lock);
+/* Returns false if @deadline, a time as ucm_now() gives, came first. */
+bool ucm_cond_wait_until(pthread_cond_t *cond, struct ucm_lock *lock, uint64_t deadline);
 
 /* For the data path, which has no cancellation point: this pair does not defer cancellation. */
 static inline void ucm_lock_fast(struct ucm_lock *lock)

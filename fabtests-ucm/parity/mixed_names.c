@@ -1,0 +1,107 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/* Servers that give only a port or a wildcard, and clients that dial them by IP address. */
+#include "parity.h"
+
+#define SERVICE "4731"
+
+struct duo {
+	struct station server, client;
+	fi_addr_t to_server;
+};
+
+static void station_open_rxm(struct station *station, const struct adapter *adapter,
+                             const char *node, uint64_t flags)
+{
+	struct fi_info *hints = layered_hints("ofi_rxm", adapter);
+
+	hints->caps |= FI_DIRECTED_RECV;
+	/* Otherwise verbs takes the port's link-local IPv6 address. */
+	if (on_verbs())
+		hints->addr_format = FI_SOCKADDR_IN;
+	station_open_info(station, info_for(hints, node, SERVICE, flags));
+}
+
+static void duo_open(struct duo *d, const char *server_node)
+{
+	station_open_rxm(&d->server, server_adapter, server_node, FI_SOURCE);
+	station_open_rxm(&d->client, client_adapter, server_adapter->ip, 0);
+	d->to_server = av_add(d->client.av, d->client.node.info->dest_addr);
+}
+
+static void duo_close(struct duo *d)
+{
+	station_close(&d->client);
+	station_close(&d->server);
+}
+
+/* One thread turns both sides. The receive takes only what comes from @source. */
+static void pass(const struct station *from, fi_addr_t dest, const struct station *to,
+                 fi_addr_t source)
+{
+	const uint64_t until = now_ms() + PATIENCE_MS;
+	struct completion got, none;
+	ssize_t ret = -FI_EAGAIN;
+
+	OK(fi_recv(to->ep, to->node.buf, 8, to->node.desc, source, CTX(1)));
+	for (; !next_completion(to->node.cq, 0, &got); sleep_ms(1)) {
+		CHECK(now_ms() < until && !next_completion(from->node.cq, 0, &none));
+		if (ret == -FI_EAGAIN)
+			ret = fi_inject(from->ep, "hello", 6, dest);
+	}
+	CHECK(!ret && !got.err && got.context == CTX(1));
+	CHECK_MEM(to->node.buf, "hello", 6);
+}
+
+static void client_speaks_first(const char *server_node)
+{
+	struct duo d;
+
+	duo_open(&d, server_node);
+	pass(&d.client, d.to_server, &d.server, FI_ADDR_UNSPEC);
+	pass(&d.server, av_add(d.server.av, &d.client.name), &d.client, d.to_server);
+	duo_close(&d);
+}
+
+PARITY(rxm_server_with_only_a_port_answers_under_the_address_dialled, "", .on = TWO)
+{
+	client_speaks_first(NULL);
+}
+
+PARITY(rxm_server_with_only_a_port_speaks_first_under_its_address, "", .on = TWO)
+{
+	fi_addr_t to_client;
+	struct duo d;
+
+	duo_open(&d, NULL);
+	to_client = av_add(d.server.av, &d.client.name);
+	pass(&d.server, to_client, &d.client, d.to_server);
+	pass(&d.client, d.to_server, &d.server, to_client);
+	duo_close(&d);
+}
+
+PARITY(rxm_server_with_host_and_port_answers_under_them, "", .on = TWO)
+{
+	client_speaks_first(server_adapter->ip);
+}
+
+/* verbs takes the node for a destination, and finds no adapter that leads there. */
+TEST(rxm_server_with_a_wildcard_node_is_not_confined_to_loopback, .on = TWO)
+{
+	client_speaks_first("0.0.0.0");
+}
+
+TEST(rxm_server_with_only_a_port_still_exchanges_native_names, .on = TWO)
+{
+	struct fi_info *hints = layered_hints("ofi_rxm", client_adapter);
+	fi_addr_t to_client;
+	struct duo d;
+
+	hints->caps |= FI_DIRECTED_RECV;
+	station_open_rxm(&d.server, server_adapter, NULL, FI_SOURCE);
+	station_open_info(&d.client, info_for(hints, NULL, NULL, 0));
+	d.to_server = av_add(d.client.av, &d.server.name);
+	to_client = av_add(d.server.av, &d.client.name);
+	pass(&d.server, to_client, &d.client, d.to_server);
+	pass(&d.client, d.to_server, &d.server, to_client);
+	duo_close(&d);
+}
