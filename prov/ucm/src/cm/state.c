@@ -96,16 +96,14 @@ static const struct cell table[UCM_STATES][UCM_INPUTS] = {
 /* What holds for a record between any two inputs. */
 static void assert_consistent(const struct ucm_cm *cm, const struct ucm_cm_conn *conn)
 {
-	const bool open = ucm_cm_conn_is_open(conn);
-
 	ucm_assert(conn->state != UCM_FREE && conn->state < UCM_STATES);
-	ucm_assert(conn->owner || !open);
+	ucm_assert(conn->owner || !ucm_cm_conn_is_open(conn));
 	ucm_assert(conn->hs || conn->state >= UCM_ESTABLISHED);
 	ucm_assert(conn->state == UCM_ESTABLISHED || (!conn->probed && !conn->path));
 	ucm_assert(!conn->qp_connected || (conn->bound && !conn->datagram));
-	ucm_assert(!conn->stopping ||
-	           (!open && conn->qp_connected && conn->owner && !conn->timer.link));
-	ucm_assert(conn->peer->open >= (open || conn->stopping));
+	ucm_assert(!conn->stopping || (!ucm_cm_conn_is_open(conn) && conn->qp_connected &&
+	                               conn->owner && !conn->timer.link));
+	ucm_assert(conn->peer->open >= (ucm_cm_conn_is_open(conn) || conn->stopping));
 	ucm_assert(conn->peer->open <= conn->peer->records && conn->peer->records <= cm->records);
 	ucm_assert(cm->closing + cm->lingering_count <= cm->records);
 	ucm_assert(cm->records <= cm->config.max_records);

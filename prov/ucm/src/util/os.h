@@ -9,10 +9,7 @@
 #include <stddef.h>
 #include <stdint.h>
 
-/* Times are microseconds on the monotonic clock. */
-#define UCM_MSEC UINT64_C(1000)
-#define UCM_SECOND UINT64_C(1000000)
-#define UCM_NEVER UINT64_MAX
+#include "base/units.h"
 
 uint64_t ucm_now(void);
 /* The end of a libfabric timeout in milliseconds, of which a negative one never ends. */
