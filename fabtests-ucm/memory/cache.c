@@ -1,9 +1,8 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
-/* Memory regions and their cache. A stale registration shows as old bytes at the receiver. */
+/* Memory regions and their cache. */
 #include <linux/filter.h>
 #include <linux/seccomp.h>
 #include <pthread.h>
-#include <sys/mman.h>
 #include <sys/prctl.h>
 #include <sys/resource.h>
 #include <sys/syscall.h>
@@ -13,89 +12,14 @@
 #include <rdma/fi_rma.h>
 
 #include "../common/dgram.h"
+#include "buffer.h"
 
-#define PAGE ((size_t)4096)
-#define SIZE (4 * PAGE)
 #define LARGE (80 * PAGE)
-#define PRIVATE (MAP_PRIVATE | MAP_ANONYMOUS)
 #define NO_CACHE (UINT64_C(1) << 60)
 #define RXM_KEY (UINT64_C(1) << 31)
 #define NOBODY 65534
 
-static struct pair p;
-
-static uint8_t *map(void *at, size_t size, int flags)
-{
-	uint8_t *memory =
-	        mmap(at, size, PROT_READ | PROT_WRITE, flags | (at ? MAP_FIXED : 0), -1, 0);
-
-	CHECK(memory != MAP_FAILED);
-	return memory;
-}
-
-static struct fid_mr *reg(const void *buf, size_t len, uint64_t access, uint64_t key,
-                          uint64_t flags)
-{
-	struct fid_mr *mr;
-
-	OK(fi_mr_reg(p.client.domain, buf, len, access, 0, key, flags, &mr, NULL));
-	return mr;
-}
-
-static uint64_t hits(void)
-{
-	return counter(&p.client, "mr_cache_hits");
-}
-
-/* Registers and closes. Returns whether the cache served it. */
-static bool is_hit_as(const void *buf, size_t len, uint64_t access, uint64_t key, uint64_t flags)
-{
-	const uint64_t before = hits();
-
-	CLOSE(reg(buf, len, access, key, flags));
-	return hits() > before;
-}
-
-static bool is_hit(const void *buf, size_t len)
-{
-	return is_hit_as(buf, len, FI_SEND, 0, 0);
-}
-
-/* Sends new contents of @buf through a short-lived region. Returns whether the cache served it. */
-static bool send_fresh(uint8_t *buf)
-{
-	static unsigned int seed;
-	const uint64_t before = hits();
-	struct fid_mr *mr;
-
-	fill(buf, SIZE, ++seed);
-	mr = reg(buf, SIZE, FI_SEND, 0, 0);
-	OK(fi_recv(p.server_ep, p.server.buf, SIZE, p.server.desc, 0, CTX(1)));
-	OK(fi_send(p.client_ep, buf, SIZE, fi_mr_desc(mr), 0, CTX(2)));
-	expect_completion(p.server.cq, CTX(1));
-	expect_completion(p.client.cq, CTX(2));
-	CHECK(is_filled(p.server.buf, SIZE, seed));
-	CLOSE(mr);
-	return hits() > before;
-}
-
-static uint8_t *open_with_cached_buffer(void)
-{
-	uint8_t *buf = map(NULL, SIZE, PRIVATE);
-
-	pair_open(&p);
-	CHECK(!send_fresh(buf));
-	CHECK(send_fresh(buf));
-	return buf;
-}
-
-static void expect_invalidated(uint8_t *buf)
-{
-	CHECK(!send_fresh(buf));
-	CHECK(send_fresh(buf));
-}
-
-TEST(new_pages_at_an_old_address_are_registered_anew)
+TEST(new_pages_at_an_old_address_are_registered_anew, .needs = NEED_USERFAULTFD)
 {
 	uint8_t *buf = open_with_cached_buffer(), *elsewhere = map(NULL, SIZE, PRIVATE);
 
@@ -118,7 +42,7 @@ TEST(new_pages_at_an_old_address_are_registered_anew)
 	pair_close(&p);
 }
 
-TEST(an_open_region_outlives_its_memory_but_is_not_shared)
+TEST(an_open_region_outlives_its_memory_but_is_not_shared, .needs = NEED_USERFAULTFD)
 {
 	uint8_t *buf = open_with_cached_buffer();
 	struct fid_mr *old = reg(buf, SIZE, FI_SEND, 0, 0);
@@ -146,7 +70,7 @@ TEST(shared_memory_is_not_cached)
 	pair_close(&p);
 }
 
-TEST(a_fork_disturbs_neither_side)
+TEST(a_fork_disturbs_neither_side, .needs = NEED_USERFAULTFD)
 {
 	uint8_t *buf = open_with_cached_buffer();
 	const pid_t child = fork();
@@ -164,7 +88,7 @@ TEST(a_fork_disturbs_neither_side)
 	pair_close(&p);
 }
 
-TEST(a_hit_needs_the_same_access_and_a_range_within)
+TEST(a_hit_needs_the_same_access_and_a_range_within, .needs = NEED_USERFAULTFD | NEED_VM)
 {
 	const uint8_t *buf = map(NULL, SIZE, PRIVATE);
 
@@ -182,7 +106,7 @@ TEST(a_hit_needs_the_same_access_and_a_range_within)
 	CHECK_EQ(count_rdma("mr"), 0);
 }
 
-TEST(memory_that_is_never_reused_is_left_alone_until_some_is)
+TEST(memory_that_is_never_reused_is_left_alone_until_some_is, .needs = NEED_USERFAULTFD)
 {
 	uint8_t *buf = map(NULL, SIZE, PRIVATE);
 	int tries = 0;
@@ -215,7 +139,7 @@ static void pose_as_rxm(struct fid_domain *domain)
 	ops->set_send_handler(domain, send_no_credits);
 }
 
-TEST(a_key_that_the_application_gave_out_dies_with_its_region)
+TEST(a_key_that_the_application_gave_out_dies_with_its_region, .needs = NEED_USERFAULTFD)
 {
 	uint8_t *buf = map(NULL, SIZE, PRIVATE);
 	struct completion completion;
@@ -243,6 +167,42 @@ TEST(a_key_that_the_application_gave_out_dies_with_its_region)
 	pair_close(&p);
 }
 
+TEST(a_setting_lets_remote_keys_outlive_their_regions, .env = "FI_UCM_MR_CACHE_REMOTE=1",
+     .needs = NEED_USERFAULTFD)
+{
+	const uint64_t access = FI_REMOTE_READ | FI_REMOTE_WRITE;
+	uint8_t *buf = map(NULL, SIZE, PRIVATE);
+
+	pair_open(&p);
+	for (unsigned int round = 0; round < 4; round++) {
+		const uint64_t before = hits();
+		struct fid_mr *mr;
+		uint64_t key;
+
+		if (round == 2)
+			map(buf, SIZE, PRIVATE);
+		mr = reg(buf, SIZE, access, 0, 0);
+		key = fi_mr_key(mr);
+		CLOSE(mr);
+		CHECK_EQ(hits() - before, round % 2);
+		fill(p.server.buf, SIZE, round);
+		OK(fi_write(p.server_ep, p.server.buf, SIZE, p.server.desc, 0, (uintptr_t)buf, key,
+		            CTX(1)));
+		expect_completion(p.server.cq, CTX(1));
+		CHECK(is_filled(buf, SIZE, round));
+	}
+	CHECK(!is_hit_as(buf, SIZE, FI_REMOTE_READ, 0, 0));
+	CHECK(!is_hit_as(buf, SIZE, access, 0, NO_CACHE));
+	pair_close(&p);
+}
+
+TEST(the_lowest_check_still_sees_an_unmap, .env = "FI_UCM_MR_CACHE_CHECK=0",
+     .needs = NEED_USERFAULTFD)
+{
+	expect_invalidated(map(open_with_cached_buffer(), SIZE, PRIVATE));
+	pair_close(&p);
+}
+
 static void rdm_send_to_self(const struct station *rdm, fi_addr_t self, uint8_t *buf,
                              unsigned int seed)
 {
@@ -260,7 +220,7 @@ static void rdm_send_to_self(const struct station *rdm, fi_addr_t self, uint8_t 
 	CHECK(is_filled(buf + LARGE, LARGE, seed));
 }
 
-TEST(rxm_registers_the_buffers_of_large_messages_once)
+TEST(rxm_registers_the_buffers_of_large_messages_once, .needs = NEED_USERFAULTFD)
 {
 	struct fi_info *hints = hints_for(FI_EP_RDM, client_adapter);
 	uint8_t *buf = map(NULL, 2 * LARGE, PRIVATE);
@@ -298,25 +258,14 @@ static void expect_three_kept(void)
 	node_close(&p.client);
 }
 
-TEST(the_count_is_capped, .env = "FI_UCM_MR_CACHE_COUNT=3")
+TEST(the_count_is_capped, .env = "FI_UCM_MR_CACHE_COUNT=3", .needs = NEED_USERFAULTFD | NEED_VM)
 {
 	expect_three_kept();
 }
 
-TEST(the_size_is_capped, .env = "FI_UCM_MR_CACHE_SIZE=0x3000")
+TEST(the_size_is_capped, .env = "FI_UCM_MR_CACHE_SIZE=0x3000", .needs = NEED_USERFAULTFD | NEED_VM)
 {
 	expect_three_kept();
-}
-
-static void expect_no_cache(void)
-{
-	uint8_t *buf = map(NULL, SIZE, PRIVATE);
-
-	pair_open(&p);
-	CHECK(!send_fresh(buf) && !send_fresh(buf));
-	CHECK(!send_fresh(map(buf, SIZE, PRIVATE)));
-	CHECK_EQ(count_fds("userfaultfd"), 0);
-	pair_close(&p);
 }
 
 TEST(the_cache_can_be_turned_off, .env = "FI_UCM_MR_CACHE_COUNT=0")
@@ -325,7 +274,7 @@ TEST(the_cache_can_be_turned_off, .env = "FI_UCM_MR_CACHE_COUNT=0")
 }
 
 /* As in a container. */
-TEST(without_userfaultfd_there_is_no_cache)
+TEST(without_userfaultfd_there_is_no_cache, .needs = NEED_ROOT)
 {
 	struct sock_filter rules[] = {
 		BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(struct seccomp_data, nr)),
@@ -339,7 +288,7 @@ TEST(without_userfaultfd_there_is_no_cache)
 	expect_no_cache();
 }
 
-TEST(idle_regions_give_way_at_the_memlock_limit)
+TEST(idle_regions_give_way_at_the_memlock_limit, .needs = NEED_USERFAULTFD | NEED_ROOT)
 {
 	const size_t limit = 24 << 20;
 	const uint8_t *idle = map(NULL, limit / 3, PRIVATE), *big = map(NULL, limit, PRIVATE);
