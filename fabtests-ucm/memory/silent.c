@@ -246,6 +246,8 @@ TEST(a_new_buffer_is_cached_without_reading_the_map, .needs = NEED_USERFAULTFD)
 	pair_close(&p);
 }
 
+/* ThreadSanitizer holds its own locks across fork, and forbids exit() in a handler. */
+#ifndef __SANITIZE_THREAD__
 static void exit_now(int signal)
 {
 	exit(EXIT_SUCCESS); /* NOLINT(bugprone-signal-handler,cert-sig30-c) */
@@ -275,3 +277,4 @@ TEST(exit_from_a_signal_handler_does_not_wait_for_the_monitor, .needs = NEED_USE
 
 	peer_join(&child);
 }
+#endif
