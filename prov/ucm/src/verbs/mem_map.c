@@ -27,6 +27,13 @@ struct ucm_range ucm_range_pages(struct ucm_range range)
 	return (struct ucm_range){ range.start & ~mask, (range.end + mask) & ~mask };
 }
 
+void *ucm_map_unreadable_page(int sharing)
+{
+	/* cppcheck-suppress invalidFunctionArg ; an anonymous mapping takes -1 for its descriptor
+	 */
+	return mmap(NULL, ucm_page_size(), PROT_NONE, sharing | MAP_ANONYMOUS, -1, 0);
+}
+
 /*
  * Reading /proc/self/maps costs time for every mapping, and each QP has some. So ask mremap() to
  * grow the range in place over the top page of the first stack, which can never succeed. It gives

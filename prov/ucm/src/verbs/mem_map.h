@@ -25,6 +25,9 @@ uintptr_t ucm_page_size(void);
 /* The whole pages that @range touches. */
 struct ucm_range ucm_range_pages(struct ucm_range range);
 
+/* Maps a page with PROT_NONE. @sharing is MAP_PRIVATE or MAP_SHARED. Returns as mmap(). */
+void *ucm_map_unreadable_page(int sharing);
+
 /* Gives the longest start of @pages that lies in one mapping. False if there is none. */
 bool ucm_mapping_prefix(struct ucm_range pages, struct ucm_range *prefix);
 /* Gives the whole mapping that holds @pages. False if none does, or if it changed meanwhile. */

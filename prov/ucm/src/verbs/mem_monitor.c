@@ -156,8 +156,7 @@ static int monitor_start(void)
 	err = monitor->stop_fd = ucm_signal_open();
 	if (err < 0)
 		goto close_uffd;
-	monitor->unreadable =
-	        mmap(NULL, ucm_page_size(), PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+	monitor->unreadable = ucm_map_unreadable_page(MAP_PRIVATE);
 	if (monitor->unreadable == MAP_FAILED) {
 		err = -ENOMEM;
 		goto close_stop_fd;

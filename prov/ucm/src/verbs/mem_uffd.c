@@ -107,7 +107,7 @@ static bool counts_changes(uint64_t features)
 static int try_on_page(int uffd, int sharing)
 {
 	const uintptr_t size = ucm_page_size();
-	const char *page = mmap(NULL, size, PROT_NONE, sharing | MAP_ANONYMOUS, -1, 0);
+	const char *page = ucm_map_unreadable_page(sharing);
 	const struct ucm_range range = { (uintptr_t)page, (uintptr_t)page + size };
 	struct ucm_range prefix;
 	bool right;

@@ -15,10 +15,8 @@ static void pass_on(void *arg, struct ucm_range range)
 	watch->changed(watch, range);
 }
 
-bool ucm_mem_watch_update(struct ucm_mem_watch *watch)
+static bool monitor_runs(struct ucm_mem_watch *watch)
 {
-	bool settled;
-
 	if (!watch->reader.monitor && !watch->unavailable) {
 		const int err = ucm_monitor_open(&watch->reader);
 
@@ -26,7 +24,22 @@ bool ucm_mem_watch_update(struct ucm_mem_watch *watch)
 			ucm_info("no registration cache: userfaultfd: %s", ucm_uffd_strerror(err));
 		watch->unavailable = err;
 	}
-	if (watch->unavailable)
+	return !watch->unavailable && ucm_monitor_uffd(&watch->reader) >= 0;
+}
+
+bool ucm_mem_watch_replay(struct ucm_mem_watch *watch)
+{
+	if (!monitor_runs(watch))
+		return false;
+	ucm_monitor_replay(&watch->reader, pass_on, watch);
+	return true;
+}
+
+bool ucm_mem_watch_update(struct ucm_mem_watch *watch)
+{
+	bool settled;
+
+	if (!monitor_runs(watch))
 		return false;
 	settled = ucm_uffd_settled(ucm_monitor_uffd(&watch->reader));
 	ucm_monitor_replay(&watch->reader, pass_on, watch);

@@ -27,6 +27,8 @@ struct ucm_mem_watch {
 
 /* Reports changes, starting the monitor if need be. After false, trust and add nothing for now. */
 bool ucm_mem_watch_update(struct ucm_mem_watch *watch);
+/* The same with no system call, so it misses a change that another thread has under way. */
+bool ucm_mem_watch_replay(struct ucm_mem_watch *watch);
 
 /* These follow a successful update, and the first two may report more changes. */
 

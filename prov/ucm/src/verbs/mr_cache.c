@@ -299,7 +299,8 @@ static struct ucm_registration *look_up(struct ucm_mr_cache *cache, struct index
 {
 	struct ucm_registration *registration;
 
-	if (!ucm_mem_watch_update(&cache->watch))
+	if (cache->check == UCM_MR_CHECK_EVENTS ? !ucm_mem_watch_replay(&cache->watch)
+	                                        : !ucm_mem_watch_update(&cache->watch))
 		return NULL;
 	registration = find_current(cache, index, range);
 	if (registration) {
