@@ -2,6 +2,7 @@
 #include "process.h"
 
 #include <dirent.h>
+#include <glob.h>
 #include <malloc.h>
 #include <signal.h>
 #include <stdarg.h>
@@ -116,10 +117,32 @@ size_t count_fds(const char *kind)
 	return count_entries("/proc/self/fd", kind);
 }
 
+#if THREAD_SANITIZED
+/* TSan has threads of its own, so this counts the main thread and the provider's, by name. */
+size_t count_threads(void)
+{
+	size_t count = 1;
+	glob_t names;
+
+	OK(glob("/proc/self/task/*/comm", 0, NULL, &names));
+	for (size_t i = 0; i < names.gl_pathc; i++) {
+		FILE *file = fopen(names.gl_pathv[i], "re");
+		char name[32];
+
+		if (!file)
+			continue;
+		count += fgets(name, sizeof(name), file) && strncmp(name, "ucm-", 4) == 0;
+		OK(fclose(file));
+	}
+	globfree(&names);
+	return count;
+}
+#else
 size_t count_threads(void)
 {
 	return count_entries("/proc/self/task", "");
 }
+#endif
 
 size_t count_rdma(const char *resource)
 {

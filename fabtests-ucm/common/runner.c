@@ -44,7 +44,7 @@ static size_t run_count;
 const char *__tsan_default_options(void);
 const char *__tsan_default_options(void)
 {
-	return "atexit_sleep_ms=0";
+	return "atexit_sleep_ms=0:die_after_fork=0";
 }
 /* NOLINTEND(bugprone-reserved-identifier,cert-dcl37-c,cert-dcl51-cpp) */
 #endif
@@ -256,6 +256,9 @@ static void start_libfabric(void)
 	OK(setenv("FI_PROVIDER", "ucm", 0));
 	OK(setenv("FI_LOG_LEVEL", "warn", 0));
 	OK(setenv("FI_LOG_PROV", "ucm", 0));
+	/* rxm clears thousands of buffers for each endpoint, which takes TSan many seconds. */
+	if (THREAD_SANITIZED)
+		OK(setenv("FI_OFI_RXM_BUFFER_SIZE", "1024", 0));
 	OK(fi_getparams(&params, &count));
 	fi_freeparams(params);
 }
