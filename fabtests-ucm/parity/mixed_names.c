@@ -4,6 +4,7 @@
 
 #define SERVICE "4731"
 
+/* The scenarios use one adapter, because verbs reaches a local address only from its own. */
 struct duo {
 	struct station server, client;
 	fi_addr_t to_server;
@@ -12,13 +13,15 @@ struct duo {
 static void station_open_rxm(struct station *station, const struct adapter *adapter,
                              const char *node, uint64_t flags)
 {
-	struct fi_info *hints = layered_hints("ofi_rxm", adapter);
+	struct fi_info *hints = layered_hints("ofi_rxm", adapter), *list, *info;
 
 	hints->caps |= FI_DIRECTED_RECV;
-	/* Otherwise verbs takes the port's link-local IPv6 address. */
-	if (on_verbs())
-		hints->addr_format = FI_SOCKADDR_IN;
-	station_open_info(station, info_for(hints, node, SERVICE, flags));
+	info = list = info_for(hints, node, SERVICE, flags);
+	/* verbs has an entry for each address of the port, and may list a link-local one first. */
+	while (on_verbs() && info->next && info->src_addrlen != sizeof(struct sockaddr_in))
+		info = info->next;
+	station_open_info(station, fi_dupinfo(info));
+	fi_freeinfo(list);
 }
 
 static void duo_open(struct duo *d, const char *server_node)
@@ -62,12 +65,12 @@ static void client_speaks_first(const char *server_node)
 	duo_close(&d);
 }
 
-PARITY(rxm_server_with_only_a_port_answers_under_the_address_dialled, "", .on = TWO)
+PARITY(rxm_server_with_only_a_port_answers_under_the_address_dialled, "", .on = ONE)
 {
 	client_speaks_first(NULL);
 }
 
-PARITY(rxm_server_with_only_a_port_speaks_first_under_its_address, "", .on = TWO)
+PARITY(rxm_server_with_only_a_port_speaks_first_under_its_address, "", .on = ONE)
 {
 	fi_addr_t to_client;
 	struct duo d;
@@ -79,12 +82,11 @@ PARITY(rxm_server_with_only_a_port_speaks_first_under_its_address, "", .on = TWO
 	duo_close(&d);
 }
 
-PARITY(rxm_server_with_host_and_port_answers_under_them, "", .on = TWO)
+PARITY(rxm_server_with_host_and_port_answers_under_them, "", .on = ONE)
 {
 	client_speaks_first(server_adapter->ip);
 }
 
-/* verbs takes the node for a destination, and finds no adapter that leads there. */
 TEST(rxm_server_with_a_wildcard_node_is_not_confined_to_loopback, .on = TWO)
 {
 	client_speaks_first("0.0.0.0");
