@@ -269,7 +269,7 @@ static uint64_t receiver_not_ready_count(void)
 }
 
 /* Without credits, a sender that outruns the receives would be stalled by the adapter. */
-TEST(rxm_flow_control_holds_a_fast_sender_back, .on = BOTH)
+TEST(rxm_flow_control_holds_a_fast_sender_back, .on = BOTH, .needs = NEED_SOFT_ROCE)
 {
 	enum {
 		COUNT = 1500

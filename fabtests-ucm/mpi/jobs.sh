@@ -11,7 +11,7 @@ patterns=("$@")
 programs=$UCM_BUILD/fabtests-ucm/mpi
 conda=$programs/mpich-prefix
 mpich+=("$conda/bin/mpiexec")
-export FI_UCM_DEVICE=rxe0
+export FI_UCM_DEVICE=$TEST_DEVICE
 
 if in_test_vm && [ -d /sys/module/rdma_ucm ]; then
 	rmmod rdma_ucm rdma_cm || exit
@@ -21,8 +21,6 @@ fi
 conda_test() {
 	if [ -d "$conda" ]; then
 		run_test "$@"
-	elif [ "${CI-}" = true ]; then
-		run_test "$1" fail "MPICH is required in CI"
 	else
 		skip_test "$1" "no MPICH: it takes a conda client, or configure --with-mpich"
 	fi
@@ -33,14 +31,16 @@ packets_sent() {
 }
 
 # sending PACKETS 'ADAPTER...' COMMAND...: each adapter must send at least so many meanwhile.
+# Only Soft-RoCE, whose devices name a parent, is known to count what it sends to its own host.
 sending() {
 	local adapter sent
 	local -A before
 	for adapter in $2; do
-		before[$adapter]=$(packets_sent "$adapter")
+		[ ! -e "/sys/class/infiniband/$adapter/parent" ] ||
+			before[$adapter]=$(packets_sent "$adapter")
 	done
 	"${@:3}"
-	for adapter in $2; do
+	for adapter in "${!before[@]}"; do
 		sent=$(($(packets_sent "$adapter") - ${before[$adapter]}))
 		((sent >= $1)) || fail "$adapter sent only $sent packets"
 	done

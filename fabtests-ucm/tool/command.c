@@ -86,7 +86,7 @@ static void remove_copies(void)
 	shell("chmod \"$(cat " COPIES "/mode)\" /dev/infiniband/uverbs* && rm -r " COPIES);
 }
 
-TEST(doctor_passes_and_explains_its_choice)
+TEST(doctor_passes_and_explains_its_choice, .needs = NEED_VM)
 {
 	CHECK_EQ(run("FI_UCM_TCLASS=0 " FI_UCM " doctor"), 0);
 	CHECK_HAS(shown, "traffic class 0, from FI_UCM_TCLASS");
@@ -102,7 +102,7 @@ TEST(doctor_passes_and_explains_its_choice)
 	CHECK_HAS(shown, "\"usable\":true}\n");
 }
 
-TEST(doctor_names_a_missing_adapter)
+TEST(doctor_names_a_missing_adapter, .needs = NEED_ROOT)
 {
 	CHECK_EQ(run("unshare -m sh -c 'for dir in /sys/class/infiniband* /dev/infiniband; do "
 	             "mount -t tmpfs none $dir; done; exec " FI_UCM " doctor'"),
@@ -148,8 +148,12 @@ TEST(doctor_names_low_memlock_and_device_permissions, .destructive = true, .rest
 
 TEST(doctor_names_wrong_settings_and_a_missing_provider)
 {
+	char text[128];
+
+	(void)snprintf(text, sizeof(text), "%s: FI_UCM_GID_INDEX=99 names no GID",
+	               client_adapter->name);
 	CHECK_EQ(run("FI_UCM_GID_INDEX=99 " FI_UCM " doctor"), 1);
-	CHECK_HAS(shown, "rxe0: FI_UCM_GID_INDEX=99 names no GID");
+	CHECK_HAS(shown, text);
 	CHECK_HAS(shown, "unset FI_UCM_GID_INDEX");
 
 	CHECK_EQ(run("FI_UCM_SL='\033[2J' FI_PROVIDER_PATH=/nonexistent " FI_UCM " doctor"), 1);
@@ -209,7 +213,7 @@ TEST(doctor_warns_of_a_port_that_nobody_configured, .destructive = true,
 	CHECK(!strstr(shown, "only link-local GIDs"));
 }
 
-TEST(ping_by_host_and_by_text_address, .on = TWO)
+TEST(ping_by_host_and_by_text_address, .on = TWO, .needs = NEED_VM)
 {
 	const struct command server = start("exec " FI_UCM " ping --listen --count 3 198.51.100.2");
 	char native[128];
@@ -234,7 +238,9 @@ TEST(ping_by_host_and_by_text_address, .on = TWO)
 
 TEST(ping_counts_resends_into_silence)
 {
-	CHECK_EQ(run(IMPATIENT " " FI_UCM " ping -j -c 1 'ucm://[192.0.2.1]:1/0xfff0'"), 1);
+	CHECK_EQ(
+	        run(IMPATIENT " " FI_UCM " ping -j -c 1 'ucm://[%s]:1/0xfff0'", server_adapter->ip),
+	        1);
 	CHECK_HAS(shown, "\"connected\":0,\"resends\":2}");
 }
 
@@ -246,10 +252,10 @@ TEST(a_peer_that_never_accepts_is_named_on_both_sides)
 	struct name name;
 	struct node node;
 
-	node_open_info(&node,
-	               info_for(hints_for(FI_EP_MSG, NULL), "192.0.2.1", "17471", FI_SOURCE));
+	node_open_info(&node, info_for(hints_for(FI_EP_MSG, NULL), server_adapter->ip, "17471",
+	                               FI_SOURCE));
 	pep = listen_on(&node, &name);
-	client = start("exec " FI_UCM " ping -c 1 192.0.2.1");
+	client = start("exec " FI_UCM " ping -c 1 \"$TEST_ADDRESS\"");
 	request = expect_event(node.eq, FI_CONNREQ, &pep->fid);
 
 	EVENTUALLY(counter(&node, "sent_mra"));
@@ -331,7 +337,7 @@ TEST(stat_covers_the_whole_host, .needs = NEED_VM)
 	close(fd);
 }
 
-TEST(a_crash_leaves_nothing_behind)
+TEST(a_crash_leaves_nothing_behind, .needs = NEED_VM)
 {
 	static const char list[] = "ls -A /dev/shm; cat /proc/sysvipc/shm";
 	struct peer subject;
