@@ -4,7 +4,7 @@
 
 #include "../common/crowd.h"
 
-#define CROWD (SANITIZED ? 200 : 1000)
+#define CROWD (THREAD_SANITIZED ? 40 : SANITIZED ? 200 : 1000)
 
 /* Sends @each messages on every connection before reading any completion. */
 static void flood(const struct crowd *crowd, size_t each)
