@@ -40,6 +40,8 @@ TEST(both_names_share_one_provider, .fresh = true, .needs = NEED_VM)
 	p.pep = listen_on(&p.server, &p.name);
 	p.client_ep = connect_to(&p.client, &p.name);
 	request = expect_event(p.server.eq, FI_CONNREQ, &p.pep->fid);
+	CHECK_HAS(request.info->fabric_attr->prov_name, "verbs");
+	CHECK_EQ(request.info->fabric_attr->prov_version, p.server.info->fabric_attr->prov_version);
 	p.server_ep = ep_open(&p.server, request.info);
 	fi_freeinfo(request.info);
 	OK(fi_accept(p.server_ep, NULL, 0));

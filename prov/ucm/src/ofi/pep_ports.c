@@ -18,12 +18,19 @@ struct ucm_pep_route {
 	const struct ucm_pep_port *port;
 };
 
-/* libfabric fills these in only for the results of fi_getinfo(). */
-static int template_sign(struct fi_info *info, uint32_t version)
+/*
+ * libfabric fills these in only for the results of fi_getinfo(). @origin has the name under which
+ * the program found the provider, which may be "verbs".
+ */
+static int template_sign(struct fi_info *info, const struct fi_fabric_attr *origin,
+                         uint32_t version)
 {
+	const bool named = origin->prov_name && origin->prov_version;
+
 	free(info->fabric_attr->prov_name);
-	info->fabric_attr->prov_name = strdup("ucm");
-	info->fabric_attr->prov_version = FI_VERSION(UCM_VERSION_MAJOR, UCM_VERSION_MINOR);
+	info->fabric_attr->prov_name = strdup(named ? origin->prov_name : "ucm");
+	info->fabric_attr->prov_version =
+	        named ? origin->prov_version : FI_VERSION(UCM_VERSION_MAJOR, UCM_VERSION_MINOR);
 	info->fabric_attr->api_version = version;
 	return info->fabric_attr->prov_name ? 0 : -FI_ENOMEM;
 }
@@ -34,6 +41,8 @@ static int template_create(struct ucm_pep_port *port, const struct fi_info *give
 {
 	struct fi_info **info = &port->infos[type == FI_EP_DGRAM];
 	const uint32_t version = port->ports->fabric->fid.api_version;
+	const struct ucm_pep_port *first = &port->ports->first;
+	const struct fi_info *origin = port == first ? given : first->infos[false];
 
 	if (given->ep_attr->type == type) {
 		*info = fi_dupinfo(given);
@@ -43,7 +52,7 @@ static int template_create(struct ucm_pep_port *port, const struct fi_info *give
 		ucm_dev_snapshot(ucm_agent_dev(port->agent), &described);
 		(void)ucm_attr_create(&described, type, version, NULL, info);
 	}
-	return *info ? template_sign(*info, version) : -FI_ENOMEM;
+	return *info ? template_sign(*info, origin->fabric_attr, version) : -FI_ENOMEM;
 }
 
 static int port_open(struct ucm_pep_port *port, const struct fi_info *info)
