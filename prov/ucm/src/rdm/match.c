@@ -20,30 +20,24 @@ static struct ucm_queue_key context_key(const void *context)
 	return (struct ucm_queue_key){ .tag = (uintptr_t)context };
 }
 
-struct rdm_pattern *ucm_rdm_pattern_get(struct ucm_rdm *rdm, const struct ucm_rdm_recv *args)
+/* A pattern with nothing indexed has no message left up to its indexed_to, so that can stay. */
+struct rdm_pattern *ucm_rdm_pattern_add(struct rdm_class *class, uint64_t mask, bool directed)
 {
-	struct rdm_pattern **link = &rdm->classes[args->tagged].patterns, *pattern, *spare = NULL;
-	uint64_t mask = args->tagged ? ~args->ignore : 0;
-	bool directed = args->peer;
+	struct rdm_pattern **link = &class->patterns, *pattern;
 	size_t count = 0;
 
-	for (; (pattern = *link); link = &pattern->next, count++) {
-		if (pattern->mask == mask && pattern->directed == directed)
-			return pattern;
-		if (!spare && !pattern->posted && !pattern->indexed)
-			spare = pattern;
-	}
-	if (!spare) {
-		spare = calloc(1, sizeof(*spare));
-		if (!spare)
+	for (; (pattern = *link) && (pattern->posted || pattern->indexed); link = &pattern->next)
+		count++;
+	if (!pattern) {
+		pattern = calloc(1, sizeof(*pattern));
+		if (!pattern)
 			return NULL;
-		spare->may_index = count < INDEXED_PATTERNS;
-		*link = spare;
+		pattern->may_index = count < INDEXED_PATTERNS;
+		*link = pattern;
 	}
-	spare->mask = mask;
-	spare->directed = directed;
-	spare->indexed_to = 0;
-	return spare;
+	pattern->mask = mask;
+	pattern->directed = directed;
+	return pattern;
 }
 
 void ucm_rdm_patterns_destroy(struct ucm_rdm *rdm)

@@ -8,9 +8,23 @@
 
 #include "rdm/engine.h"
 
-/* NULL without memory. It is valid while it has a receive posted, or until the next call. */
-struct rdm_pattern *ucm_rdm_pattern_get(struct ucm_rdm *rdm, const struct ucm_rdm_recv *args);
+struct rdm_pattern *ucm_rdm_pattern_add(struct rdm_class *class, uint64_t mask, bool directed);
 void ucm_rdm_patterns_destroy(struct ucm_rdm *rdm);
+
+/* NULL without memory. It is valid while it has a receive posted, or until the next call. */
+static inline struct rdm_pattern *ucm_rdm_pattern_get(struct ucm_rdm *rdm,
+                                                      const struct ucm_rdm_recv *args)
+{
+	struct rdm_class *class = &rdm->classes[args->tagged];
+	uint64_t mask = args->tagged ? ~args->ignore : 0;
+	bool directed = args->peer;
+
+	for (struct rdm_pattern *pattern = class->patterns; pattern; pattern = pattern->next) {
+		if (pattern->mask == mask && pattern->directed == directed)
+			return pattern;
+	}
+	return ucm_rdm_pattern_add(class, mask, directed);
+}
 
 void ucm_rdm_post(struct ucm_rdm *rdm, struct rdm_recv *recv, struct rdm_pattern *pattern);
 void ucm_rdm_unpost(struct ucm_rdm *rdm, struct rdm_recv *recv);

@@ -56,6 +56,10 @@ static inline void ucm_free_list_destroy(struct ucm_free_list *list)
 /* Gives -EINVAL for too many iovecs. A sum past UCM_RDM_SIZE_MAX stays past it. */
 static inline int ucm_iov_measure(const struct iovec *iov, size_t count, uint64_t *len)
 {
+	if (count == 1) {
+		*len = iov->iov_len;
+		return 0;
+	}
 	if (count > UCM_RDM_IOV_MAX)
 		return -EINVAL;
 	*len = 0;
@@ -64,40 +68,34 @@ static inline int ucm_iov_measure(const struct iovec *iov, size_t count, uint64_
 	return 0;
 }
 
+static inline void ucm_iov_keep(struct iovec *to, const struct iovec *from, size_t count)
+{
+	if (count == 1)
+		*to = *from;
+	else if (count)
+		memcpy(to, from, count * sizeof(*from));
+}
+
 /* The iovecs hold at least @offset + @len bytes. */
+void ucm_iov_gather(const struct iovec *iov, uint64_t offset, uint8_t *to, size_t len);
+void ucm_iov_scatter(const struct iovec *iov, uint64_t offset, const uint8_t *from, size_t len);
+
+/* The same, with the usual case of one iovec inline. */
 static inline void ucm_iov_read(const struct iovec *iov, uint64_t offset, uint8_t *to, size_t len)
 {
-	for (; len; iov++) {
-		size_t part;
-
-		if (offset >= iov->iov_len) {
-			offset -= iov->iov_len;
-			continue;
-		}
-		part = MIN(len, iov->iov_len - offset);
-		memcpy(to, (const uint8_t *)iov->iov_base + offset, part);
-		to += part;
-		len -= part;
-		offset = 0;
-	}
+	if (len && offset + len <= iov->iov_len)
+		memcpy(to, (const uint8_t *)iov->iov_base + offset, len);
+	else
+		ucm_iov_gather(iov, offset, to, len);
 }
 
 static inline void ucm_iov_write(const struct iovec *iov, uint64_t offset, const uint8_t *from,
                                  size_t len)
 {
-	for (; len; iov++) {
-		size_t part;
-
-		if (offset >= iov->iov_len) {
-			offset -= iov->iov_len;
-			continue;
-		}
-		part = MIN(len, iov->iov_len - offset);
-		memcpy((uint8_t *)iov->iov_base + offset, from, part);
-		from += part;
-		len -= part;
-		offset = 0;
-	}
+	if (len && offset + len <= iov->iov_len)
+		memcpy((uint8_t *)iov->iov_base + offset, from, len);
+	else
+		ucm_iov_scatter(iov, offset, from, len);
 }
 
 #endif

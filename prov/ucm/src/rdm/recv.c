@@ -3,8 +3,8 @@
 
 #include "rdm/inbound.h"
 
-static int recv_new(struct ucm_rdm *rdm, const struct ucm_rdm_recv *args, bool multi,
-                    struct rdm_recv **result)
+static inline int recv_new(struct ucm_rdm *rdm, const struct ucm_rdm_recv *args, bool multi,
+                           struct rdm_recv **result)
 {
 	struct rdm_recv *recv;
 	uint64_t size;
@@ -19,15 +19,14 @@ static int recv_new(struct ucm_rdm *rdm, const struct ucm_rdm_recv *args, bool m
 	recv->context = args->context;
 	recv->cookie = args->cookie;
 	recv->tag = args->tag;
-	recv->size = size;
+	recv->size = MIN(size, UINT64_MAX - 1); /* below the min_left of a single receive */
 	recv->used = 0;
 	recv->min_left = multi ? MAX(args->min_left, 1) : UINT64_MAX;
 	recv->filling = 0;
 	recv->tagged = args->tagged;
 	recv->cancelled = false;
 	recv->iov[0].iov_base = NULL;
-	for (size_t i = 0; i < args->iov_count; i++)
-		recv->iov[i] = args->iov[i];
+	ucm_iov_keep(recv->iov, args->iov, args->iov_count);
 	*result = recv;
 	return 0;
 }

@@ -33,14 +33,13 @@ static struct rdm_send *send_new(struct ucm_rdm *rdm, const struct ucm_rdm_send 
 		ucm_iov_read(args->iov, 0, send->copy, len);
 		send->iov[0] = (struct iovec){ send->copy, len };
 	} else {
-		for (size_t i = 0; i < args->iov_count; i++)
-			send->iov[i] = args->iov[i];
+		ucm_iov_keep(send->iov, args->iov, args->iov_count);
 	}
 	return send;
 }
 
 /* Returns whether it had been reported. */
-static bool finish(struct ucm_rdm *rdm, struct rdm_send *send, int err)
+static inline bool finish(struct ucm_rdm *rdm, struct rdm_send *send, int err)
 {
 	bool reported = send->reported;
 

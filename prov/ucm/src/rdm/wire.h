@@ -95,9 +95,11 @@ int ucm_rdm_decode(const void *datagram, size_t len, struct ucm_rdm_packet *pack
 /* Bytes between the header or hello and the payload. */
 static inline size_t ucm_rdm_fields_size(uint8_t op, uint16_t flags)
 {
+	/* CQ_DATA adds 8, LENGTH 8 and OFFER 12. */
+	static const uint8_t by_flags[] = { 0, 8, 8, 16, 12, 20, 20, 28 };
+
 	if (op == UCM_RDM_OP_MSG || op == UCM_RDM_OP_TAGGED)
-		return (op == UCM_RDM_OP_TAGGED ? 8 : 0) + (flags & UCM_RDM_F_CQ_DATA ? 8 : 0) +
-		       (flags & UCM_RDM_F_LENGTH ? 8 : 0) + (flags & UCM_RDM_F_OFFER ? 12 : 0);
+		return (op == UCM_RDM_OP_TAGGED ? 8 : 0) + by_flags[flags / UCM_RDM_F_CQ_DATA % 8];
 	if (op == UCM_RDM_OP_PULL)
 		return 16;
 	return op == UCM_RDM_OP_DATA ? 8 : 0;

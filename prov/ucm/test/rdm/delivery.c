@@ -128,6 +128,18 @@ Test(delivery, an_acknowledgement_that_is_awaited_is_not_delayed)
 	expect_done(send, 0);
 }
 
+Test(delivery, one_delayed_acknowledgement_serves_several_messages)
+{
+	for (int i = 0; i < 5; i++)
+		inject(&a, &b, 0, 8);
+	run_for(RDM_ACK_DELAY / 2);
+	cr_assert_eq(counted(b, packets_sent), 0);
+	run_for(RDM_ACK_DELAY);
+	cr_assert_eq(counted(b, packets_sent), 1);
+	run_for(UCM_SECOND);
+	cr_assert_eq(counted(a, packets_sent) + counted(b, packets_sent), 6);
+}
+
 static void ping_pong(int rounds)
 {
 	for (int i = 0; i < 2 * rounds; i++) {

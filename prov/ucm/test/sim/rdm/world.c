@@ -112,7 +112,9 @@ static void step(struct world *world)
 		else if (!node->closing)
 			app_act(node);
 	}
-	if (chance(sim, 50))
+	if (chance(sim, 1) && chance(sim, 20))
+		run_for(world, world->keepalive * UCM_MSEC);
+	else if (chance(sim, 50))
 		run_for(world, choose_time(sim, chance(sim, 8) ? 22 : 13));
 }
 
