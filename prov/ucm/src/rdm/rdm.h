@@ -220,10 +220,12 @@ struct ucm_rdm_actions {
 	 * -ECONNRESET for -ESHUTDOWN. The next send starts a new one. @lost messages had been
 	 * reported sent and were not acknowledged.
 	 *
-	 *	-ESHUTDOWN	either side closed
-	 *	-ECONNRESET	the peer was replaced by another process, or has given up on this
-	 *one -ETIMEDOUT	it fell silent -EHOSTUNREACH	it never answered, so it may be no
-	 *native endpoint at all other		the host's error in finding the route
+	 * - ESHUTDOWN: either side closed.
+	 * - ECONNRESET: the peer was replaced by another process, or has given up on this one.
+	 * - ETIMEDOUT: it fell silent.
+	 * - EHOSTUNREACH: it never answered, so it may be no native endpoint at all.
+	 * - ECANCELED: the engine is being destroyed.
+	 * - Any other is the host's, from finding the route.
 	 */
 	void (*ended)(void *host, struct ucm_rdm_peer *peer, int err, size_t lost);
 	/* The peer is about to be freed. It has no route or probe outstanding, except in destroy.
