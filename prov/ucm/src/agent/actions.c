@@ -10,6 +10,7 @@
 #include "util/log.h"
 #include "util/macros.h"
 #include "util/os.h"
+#include "util/patience.h"
 #include "verbs/qp.h"
 
 /* The slow calls that a link can be waiting for. The lowest goes first. */
@@ -107,16 +108,19 @@ void ucm_link_fail(struct ucm_link *link, int cause, int err)
 	}
 }
 
-void ucm_link_stop_qp(struct ucm_link *link)
+bool ucm_link_stop_qp(struct ucm_link *link)
 {
 	struct ucm_agent *agent = link->agent;
+	bool stopped;
 
 	ucm_unlock(&agent->lock);
-	link->ops->stop(link);
+	stopped = link->ops->stop(link);
 	ucm_agent_lock(agent);
-	if (link->qp_id)
+	if (stopped && link->qp_id) {
 		ucm_cm_qp_stopped(agent->cm, link->qp_id, agent->now);
-	link->qp_id = 0;
+		link->qp_id = 0;
+	}
+	return stopped;
 }
 
 void ucm_link_qp_event(void *user, enum ibv_event_type type)
@@ -138,9 +142,19 @@ void ucm_link_qp_event(void *user, enum ibv_event_type type)
 
 static void work_stop(struct ucm_link *link)
 {
-	ucm_link_stop_qp(link);
-	if (!link->closed)
+	struct ucm_agent *agent = link->agent;
+	const bool stopped = ucm_link_stop_qp(link);
+
+	if (link->closed)
+		return;
+	if (stopped) {
 		link_ended(link);
+		return;
+	}
+	/* This may be an application's thread in fi_eq_read(), which must not wait for the flush.
+	 */
+	link->work |= WORK_STOP;
+	ucm_job_submit_at(&agent->jobs, &link->job, agent->now + ucm_next_pause(&link->stop_pause));
 }
 
 static void work_connect(struct ucm_link *link)
@@ -201,9 +215,11 @@ void ucm_link_work(struct ucm_job *job)
 		const unsigned int work = link->work & -link->work;
 
 		link->work &= ~work;
-		if (work == WORK_STOP)
+		if (work == WORK_STOP) {
 			work_stop(link);
-		else if (work == WORK_CONNECT)
+			return;
+		}
+		if (work == WORK_CONNECT)
 			work_connect(link);
 		else if (work == WORK_PATH)
 			work_path(link);
@@ -253,8 +269,10 @@ static void on_qp_connect(void *host, void *owner, void *peer, const struct ucm_
 	ucm_resolver_cancel(link->agent->resolver, &link->lookup);
 	link->qp_id = link->id;
 	link->qp_params = *qp;
-	link->remote = ((struct ucm_contact *)peer)->remote;
-	link->remote->refs++;
+	link->contact = peer;
+	link->contact->refs++;
+	link->remote = link->contact->remote;
+	link->activity = &link->contact->activity;
 	link->job.lane = &link->remote->lane;
 	work_add(link, WORK_CONNECT);
 }
@@ -323,6 +341,11 @@ static void on_unanswered(void *host, void *owner)
 		look_up_again(owner);
 }
 
+static bool on_data_arrived(void *host, void *peer)
+{
+	return atomic_exchange(&((struct ucm_contact *)peer)->activity, false);
+}
+
 static void on_probe(void *host, void *owner)
 {
 	work_add(owner, WORK_PROBE);
@@ -362,6 +385,7 @@ const struct ucm_cm_actions ucm_agent_actions = {
 	.released = on_released,
 	.repeating = ucm_contact_repeating,
 	.unanswered = on_unanswered,
+	.data_arrived = on_data_arrived,
 	.probe = on_probe,
 	.path_load = on_path_load,
 	.path_done = on_path_done,

@@ -17,8 +17,11 @@ void ucm_link_set_state(struct ucm_link *link, enum ucm_link_state state);
 void ucm_link_unref(struct ucm_link *link);
 /* Closes the link's connection in the engine, if it has one, with no event. */
 void ucm_link_hang_up(struct ucm_link *link);
-/* Stops the QP of an ended link, which lets the engine tell the peer. Drops the lock meanwhile. */
-void ucm_link_stop_qp(struct ucm_link *link);
+/*
+ * Works on stopping the QP of an ended link, and returns whether it has stopped, which lets the
+ * engine tell the peer. Drops the lock meanwhile.
+ */
+bool ucm_link_stop_qp(struct ucm_link *link);
 /* Ends a link for a cause that the agent found itself. @err is a positive errno. */
 void ucm_link_fail(struct ucm_link *link, int cause, int err);
 

@@ -5,7 +5,6 @@
 #include <string.h>
 
 #include "agent/state.h"
-#include "agent/task.h"
 #include "agent/upkeep.h"
 #include "util/macros.h"
 #include "util/os.h"
@@ -69,7 +68,7 @@ uint64_t ucm_agent_next_timer(struct ucm_agent *agent)
 {
 	uint64_t next = MIN(ucm_cm_next_timer(agent->cm), ucm_resolver_next_timer(agent->resolver));
 
-	next = MIN(next, ucm_timers_next(&agent->task_timers));
+	next = MIN(next, ucm_timers_next(&agent->jobs.timers));
 	if (!ucm_job_is_pending(&agent->pool_job))
 		next = MIN(next, ucm_pool_next_timer(agent->pool));
 	if (!agent->dead)
@@ -154,7 +153,7 @@ void ucm_agent_settle(struct ucm_agent *agent)
 		flush(agent);
 	if (ucm_pool_next_timer(agent->pool) <= agent->now && !ucm_job_is_pending(&agent->pool_job))
 		ucm_job_submit(&agent->jobs, &agent->pool_job, false);
-	ucm_tasks_expire(agent);
+	ucm_jobs_expire(&agent->jobs, agent->now);
 	ucm_upkeep_schedule(agent);
 	ucm_jobs_hand_over(&agent->jobs, true);
 	thread_alert(agent);

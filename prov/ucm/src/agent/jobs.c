@@ -1,6 +1,7 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 #include "agent/jobs.h"
 
+#include "base/macros.h"
 #include "util/lock.h"
 #include "util/os.h"
 
@@ -151,12 +152,27 @@ void ucm_job_submit(struct ucm_jobs *jobs, struct ucm_job *job, bool quick)
 		job_queue(quick ? &jobs->quick : &jobs->slow, job);
 }
 
+void ucm_job_submit_at(struct ucm_jobs *jobs, struct ucm_job *job, uint64_t due)
+{
+	if (!job->timer.link || due < job->timer.due)
+		ucm_timer_arm(&jobs->timers, &job->timer, due);
+}
+
+void ucm_jobs_expire(struct ucm_jobs *jobs, uint64_t now)
+{
+	struct ucm_timer *timer;
+
+	while ((timer = ucm_timers_pop(&jobs->timers, now)))
+		ucm_job_submit(jobs, ucm_container_of(timer, struct ucm_job, timer), false);
+}
+
 void ucm_job_cancel(struct ucm_jobs *jobs, struct ucm_job *job)
 {
 	while (job->running) {
 		job->again = false;
 		ucm_cond_wait(&jobs->done, jobs->lock);
 	}
+	ucm_timer_cancel(&jobs->timers, &job->timer);
 	if (job->list) {
 		job_unqueue(job);
 		/* It may have held its lane's turn. */

@@ -13,6 +13,7 @@
 #include <stdbool.h>
 #include <sys/queue.h>
 
+#include "base/timer.h"
 #include "util/counters.h"
 #include "util/lock.h"
 
@@ -36,6 +37,7 @@ struct ucm_job {
 	struct ucm_lane *lane; /* may be NULL; must outlive a run */
 	struct ucm_job_list *list;
 	TAILQ_ENTRY(ucm_job) link;
+	struct ucm_timer timer;
 	bool running;
 	bool again;
 	bool quick;
@@ -48,6 +50,7 @@ struct ucm_jobs {
 	void (*settle)(struct ucm_jobs *jobs);
 	struct ucm_job_list quick;
 	struct ucm_job_list slow;
+	struct ucm_timers timers;
 	pthread_cond_t work;
 	pthread_cond_t done;
 	unsigned int idle;   /* workers asleep */
@@ -67,7 +70,11 @@ void ucm_jobs_stop(struct ucm_jobs *jobs);
 
 /* Makes @job run once more. It never runs twice at the same time. */
 void ucm_job_submit(struct ucm_jobs *jobs, struct ucm_job *job, bool quick);
-/* On return @job is neither queued nor running. May drop the lock to wait. */
+/* Gives @job to the workers at @due, unless it is already due sooner. */
+void ucm_job_submit_at(struct ucm_jobs *jobs, struct ucm_job *job, uint64_t due);
+/* Submits the jobs that are due. */
+void ucm_jobs_expire(struct ucm_jobs *jobs, uint64_t now);
+/* On return @job is neither due, queued nor running. May drop the lock to wait. */
 void ucm_job_cancel(struct ucm_jobs *jobs, struct ucm_job *job);
 
 static inline bool ucm_job_is_pending(const struct ucm_job *job)

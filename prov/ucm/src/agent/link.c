@@ -9,6 +9,7 @@
 #include "agent/remote.h"
 #include "util/log.h"
 #include "util/macros.h"
+#include "util/patience.h"
 
 /* Tells the peer what this endpoint is called, where the datagram's source would mislead it. */
 static void alias_choose(const struct ucm_dial *dial, const struct ucm_path *path,
@@ -221,10 +222,14 @@ bool ucm_link_close(struct ucm_link *link)
 	ucm_job_cancel(&agent->jobs, &link->job);
 	if (link->qp)
 		link->qp->user = NULL;
-	if (link->qp_id)
-		ucm_link_stop_qp(link);
-	if (link->remote)
-		ucm_remote_put(link->remote);
+	while (link->qp_id && !ucm_link_stop_qp(link)) {
+		ucm_agent_unlock(agent);
+		ucm_sleep(ucm_next_pause(&link->stop_pause));
+		ucm_agent_lock(agent);
+	}
+	if (link->contact)
+		ucm_contact_close(agent, link->contact);
+	link->contact = NULL;
 	link->qp = NULL;
 	link->remote = NULL;
 	link->job.lane = NULL;

@@ -40,7 +40,8 @@ struct ucm_link_ops {
 	void (*migrated)(struct ucm_link *link);
 	void (*free)(struct ucm_link *link);
 	/* Without that lock, one at a time, and only for a link that has an RC QP. */
-	void (*stop)(struct ucm_link *link);
+	/* Never sleeps. Called again until it returns true: the QP has stopped and is flushed. */
+	bool (*stop)(struct ucm_link *link);
 	void (*probe)(struct ucm_link *link);
 };
 
@@ -76,7 +77,10 @@ struct ucm_link {
 	uint16_t local_port;
 	struct ucm_qp *qp; /* NULL for a UD handshake */
 	struct ucm_qp *parked;
-	struct ucm_remote *remote;
+	struct ucm_contact *contact; /* from when the QP is connected until the link is closed */
+	struct ucm_remote *remote;   /* the contact's */
+	atomic_bool *activity;       /* the contact's flag, for the data path to set */
+	uint64_t stop_pause;
 	struct ucm_listener *listener; /* while it counts as pending there */
 	LIST_ENTRY(ucm_link) pending;
 	uint64_t started_at;

@@ -151,7 +151,9 @@ void *ucm_contact_open(void *host, const struct ucm_cm_route *route)
 		return NULL;
 	memcpy(path.gid, route->gid, sizeof(path.gid));
 	memcpy(path.local_gid, route->local_gid, sizeof(path.local_gid));
-	*peer = (struct ucm_contact){ .remote = remote_get(agent, &path), .qpn = route->qpn };
+	*peer = (struct ucm_contact){ .remote = remote_get(agent, &path),
+		                      .qpn = route->qpn,
+		                      .refs = 1 };
 	if (peer->remote)
 		return peer;
 	free(peer);
@@ -162,6 +164,8 @@ void ucm_contact_close(void *host, void *handle)
 {
 	struct ucm_contact *peer = handle;
 
+	if (--peer->refs)
+		return;
 	ucm_remote_put(peer->remote);
 	free(peer);
 }

@@ -30,6 +30,9 @@ struct ucm_remote {
 struct ucm_contact {
 	struct ucm_remote *remote;
 	uint32_t qpn;
+	unsigned int refs; /* the engine's, and one for each link; ucm_contact_close() drops one */
+	atomic_bool
+	        activity; /* an RC operation with it has succeeded since the engine last asked */
 };
 
 /* These five are actions of the engine. */

@@ -5,7 +5,6 @@
 
 #include "agent/agent.h"
 #include "agent/jobs.h"
-#include "base/timer.h"
 #include "cm/cm.h"
 #include "util/lock.h"
 #include "verbs/cm_qp.h"
@@ -40,9 +39,8 @@ struct ucm_agent {
 	struct ucm_remote *remotes;     /* hash by path */
 	LIST_HEAD(, ucm_link) links;    /* those that are open */
 	LIST_HEAD(, ucm_task) watchers; /* tasks to run when the device is lost */
-	struct ucm_timers task_timers;
-	size_t handshakes; /* links whose QP is about to be connected, or just was */
-	size_t unsent;     /* datagrams that wait for an address handle */
+	size_t handshakes;              /* links whose QP is about to be connected, or just was */
+	size_t unsent;                  /* datagrams that wait for an address handle */
 
 	/* Who looks after the CM QP; see drive.c. */
 	uint64_t now;             /* read on taking the lock */

@@ -41,8 +41,8 @@ void ucm_task_schedule(struct ucm_task *task, uint64_t due)
 	struct ucm_agent *agent = task->agent;
 
 	ucm_agent_lock(agent);
-	if (!task->cancelled && (!task->timer.link || due < task->timer.due))
-		ucm_timer_arm(&agent->task_timers, &task->timer, due);
+	if (!task->cancelled)
+		ucm_job_submit_at(&agent->jobs, &task->job, due);
 	ucm_agent_unlock(agent);
 }
 
@@ -75,18 +75,8 @@ void ucm_task_cancel(struct ucm_task *task)
 		task->qp->user = NULL;
 	task->watching = false;
 	task->qp = NULL;
-	ucm_timer_cancel(&agent->task_timers, &task->timer);
 	ucm_job_cancel(&agent->jobs, &task->job);
 	ucm_agent_unlock(agent);
-}
-
-void ucm_tasks_expire(struct ucm_agent *agent)
-{
-	struct ucm_timer *timer;
-
-	ucm_assert_held(&agent->lock);
-	while ((timer = ucm_timers_pop(&agent->task_timers, agent->now)))
-		task_submit(ucm_container_of(timer, struct ucm_task, timer));
 }
 
 void ucm_tasks_device_lost(struct ucm_agent *agent)

@@ -8,13 +8,11 @@
 
 #include "agent/agent.h"
 #include "agent/jobs.h"
-#include "base/timer.h"
 
 /* Embedded in its owner. The first two fields are fixed, and the agent's lock guards the rest. */
 struct ucm_task {
 	struct ucm_agent *agent;
 	void (*run)(struct ucm_task *task);
-	struct ucm_timer timer;
 	struct ucm_job job;
 	bool cancelled;
 	bool watching;
@@ -31,8 +29,7 @@ void ucm_task_watch(struct ucm_task *task, struct ucm_qp *qp);
 /* On return the task never runs again. Hold no lock that it takes. */
 void ucm_task_cancel(struct ucm_task *task);
 
-/* These are for this directory, and need the lock. */
-void ucm_tasks_expire(struct ucm_agent *agent);
+/* This is for this directory, and needs the lock. */
 void ucm_tasks_device_lost(struct ucm_agent *agent);
 
 #endif

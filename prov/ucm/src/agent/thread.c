@@ -89,6 +89,8 @@ static void async_event(struct ucm_agent *agent, const struct ibv_async_event *e
 		ucm_agent_device_lost(agent);
 		break;
 	case IBV_EVENT_QP_LAST_WQE_REACHED:
+		((struct ucm_qp *)event->element.qp->qp_context)->last_wqe_reached = true;
+		break;
 	case IBV_EVENT_SM_CHANGE:
 		break;
 	default:

@@ -15,9 +15,6 @@
 #define PROTO_UCM_RC (UCM_PROV_SPECIFIC | 0x0c3)
 #define PROGRESS_CONTROL_UNIFIED 3 /* of libfabric 2 */
 
-/* A datagram's header and overflow take a scatter entry each. */
-#define DGRAM_OWN_SGES 2
-
 #define COMM_CAPS (FI_LOCAL_COMM | FI_REMOTE_COMM)
 #define KIND_CAPS (FI_MSG | FI_RMA | FI_ATOMIC)
 #define MSG_DIRECTIONS (FI_SEND | FI_RECV)
@@ -41,37 +38,69 @@
 #define AT_MOST(field) NEED(want->field <= have->field, #field)
 #define AMONG(field, bits) NEED(!(want->field & ~(uint64_t)(bits)), #field)
 
-size_t ucm_queue_limit(const struct ucm_port *port)
-{
-	return (size_t)MIN(port->attr.max_qp_wr, port->attr.max_cqe) - UCM_MARKERS_MAX;
-}
+/* What differs by type of endpoint. */
+struct ep_type {
+	enum fi_ep_type type;
+	const char *name;
+	uint32_t protocol;
+	uint64_t caps;
+	uint64_t msg_order;
+	uint64_t data_order; /* in the receive side's comp_order */
+	size_t own_recv_sges;
+	bool fits_mtu; /* a message is one packet */
+	bool shares_receives;
+};
 
-static void offer_queues(const struct ucm_port *port, bool rc, struct fi_info *info)
+static const struct ep_type ep_types[] = {
+	{
+	        .type = FI_EP_MSG,
+	        .name = "FI_EP_MSG",
+	        .protocol = PROTO_UCM_RC,
+	        .caps = KIND_CAPS | MSG_DIRECTIONS | RMA_DIRECTIONS | FI_FENCE | COMM_CAPS,
+	        .msg_order = RC_ORDER,
+	        .data_order = UCM_ORDER_DATA,
+	        .shares_receives = true,
+	},
+	{
+	        .type = FI_EP_DGRAM,
+	        .name = "FI_EP_DGRAM",
+	        .protocol = FI_PROTO_IB_UD,
+	        .caps = FI_MSG | MSG_DIRECTIONS | FI_SOURCE | COMM_CAPS,
+	        .own_recv_sges = UCM_DGRAM_EXTRA_SGES,
+	        .fits_mtu = true,
+	},
+};
+
+static void offer_queues(const struct ucm_port *port, const struct ep_type *type,
+                         struct fi_info *info)
 {
 	const size_t max_sge = (size_t)port->attr.max_sge;
 
-	info->tx_attr->msg_order = info->rx_attr->msg_order = rc ? RC_ORDER : 0;
+	info->tx_attr->msg_order = info->rx_attr->msg_order = type->msg_order;
 	info->tx_attr->size = info->rx_attr->size = MIN(UCM_QUEUE_DEFAULT, ucm_queue_limit(port));
 	info->tx_attr->comp_order = UCM_ORDER_STRICT;
 	info->tx_attr->inject_size = port->max_inline;
 	info->tx_attr->iov_limit = MIN(UCM_IOV_MAX, max_sge);
-	info->tx_attr->rma_iov_limit = rc ? 1 : 0;
-	info->rx_attr->comp_order = UCM_ORDER_STRICT | (rc ? UCM_ORDER_DATA : 0);
-	info->rx_attr->iov_limit = MIN(UCM_IOV_MAX, rc ? max_sge : max_sge - DGRAM_OWN_SGES);
+	info->tx_attr->rma_iov_limit = type->caps & FI_RMA ? 1 : 0;
+	info->rx_attr->comp_order = UCM_ORDER_STRICT | type->data_order;
+	info->rx_attr->iov_limit = MIN(UCM_IOV_MAX, max_sge - type->own_recv_sges);
 }
 
-static void offer_endpoint(const struct ucm_port *port, bool rc, struct fi_ep_attr *attr)
+static void offer_endpoint(const struct ucm_port *port, const struct ep_type *type,
+                           struct fi_ep_attr *attr)
 {
-	attr->type = rc ? FI_EP_MSG : FI_EP_DGRAM;
-	attr->protocol = rc ? PROTO_UCM_RC : FI_PROTO_IB_UD;
+	attr->type = type->type;
+	attr->protocol = type->protocol;
 	attr->protocol_version = 1;
-	attr->max_msg_size =
-	        rc ? port->state.attr.max_msg_sz : ucm_mtu_bytes(port->state.gids[0].mtu);
-	attr->max_order_raw_size = attr->max_order_waw_size = rc ? attr->max_msg_size : 0;
+	attr->max_msg_size = type->fits_mtu ? ucm_mtu_bytes(port->state.gids[0].mtu)
+	                                    : port->state.attr.max_msg_sz;
+	attr->max_order_raw_size = attr->max_order_waw_size =
+	        type->caps & FI_RMA ? attr->max_msg_size : 0;
 	attr->tx_ctx_cnt = attr->rx_ctx_cnt = 1;
 }
 
-static void offer_domain(const struct ucm_port *port, bool rc, struct fi_domain_attr *attr)
+static void offer_domain(const struct ucm_port *port, const struct ep_type *type,
+                         struct fi_domain_attr *attr)
 {
 	attr->threading = FI_THREAD_SAFE;
 	attr->control_progress = attr->data_progress = FI_PROGRESS_AUTO;
@@ -81,19 +110,17 @@ static void offer_domain(const struct ucm_port *port, bool rc, struct fi_domain_
 	attr->cq_cnt = (size_t)port->attr.max_cq;
 	attr->ep_cnt = attr->tx_ctx_cnt = attr->rx_ctx_cnt = (size_t)port->attr.max_qp;
 	attr->max_ep_tx_ctx = attr->max_ep_rx_ctx = 1;
-	attr->max_ep_srx_ctx = rc && port->attr.max_srq ? (size_t)port->attr.max_qp : 0;
+	attr->max_ep_srx_ctx =
+	        type->shares_receives && port->attr.max_srq ? (size_t)port->attr.max_qp : 0;
 	attr->mr_iov_limit = 1;
 	attr->mr_cnt = (size_t)port->attr.max_mr;
 	attr->caps = COMM_CAPS;
 	attr->max_err_data = UINT8_MAX;
 }
 
-static uint64_t offer_caps(const struct ucm_port *port, bool rc)
+static uint64_t offer_caps(const struct ucm_port *port, const struct ep_type *type)
 {
-	if (!rc)
-		return FI_MSG | MSG_DIRECTIONS | FI_SOURCE | COMM_CAPS;
-	return FI_MSG | FI_RMA | MSG_DIRECTIONS | RMA_DIRECTIONS | FI_FENCE | COMM_CAPS |
-	       (port->attr.atomic_cap == IBV_ATOMIC_NONE ? 0 : FI_ATOMIC);
+	return port->attr.atomic_cap == IBV_ATOMIC_NONE ? type->caps & ~FI_ATOMIC : type->caps;
 }
 
 /* The same as the verbs provider's, for programs that ask for it by name. */
@@ -303,19 +330,19 @@ static const char *hints_narrow(const struct ucm_port *port, struct fi_info *hav
 	return unmet;
 }
 
-static int attr_fill(const struct ucm_port *port, bool rc, uint32_t version,
+static int attr_fill(const struct ucm_port *port, const struct ep_type *type, uint32_t version,
                      const struct fi_info *hints, struct fi_info *info)
 {
 	const char *unmet = NULL;
 
-	if (!rc && port->attr.max_sge <= DGRAM_OWN_SGES) {
-		ucm_info("%s has too few scatter entries for FI_EP_DGRAM", port->name);
+	if ((size_t)port->attr.max_sge <= type->own_recv_sges) {
+		ucm_info("%s has too few scatter entries for %s", port->name, type->name);
 		return -FI_ENODATA;
 	}
-	info->caps = offer_caps(port, rc);
-	offer_queues(port, rc, info);
-	offer_endpoint(port, rc, info->ep_attr);
-	offer_domain(port, rc, info->domain_attr);
+	info->caps = offer_caps(port, type);
+	offer_queues(port, type, info);
+	offer_endpoint(port, type, info->ep_attr);
+	offer_domain(port, type, info->domain_attr);
 	info->domain_attr->name = strdup(port->name);
 	info->fabric_attr->name = fabric_name(port);
 	if (!info->domain_attr->name || !info->fabric_attr->name)
@@ -330,8 +357,7 @@ static int attr_fill(const struct ucm_port *port, bool rc, uint32_t version,
 	if (!unmet)
 		unmet = mode_narrow(info, hints);
 	if (unmet) {
-		ucm_info("%s, %s: the hint for %s cannot be met", port->name,
-		         rc ? "FI_EP_MSG" : "FI_EP_DGRAM", unmet);
+		ucm_info("%s, %s: the hint for %s cannot be met", port->name, type->name, unmet);
 		return -FI_ENODATA;
 	}
 	info->tx_attr->caps = info->caps & TX_CAPS;
@@ -343,9 +369,15 @@ static int attr_fill(const struct ucm_port *port, bool rc, uint32_t version,
 int ucm_attr_create(const struct ucm_port *port, enum fi_ep_type type, uint32_t version,
                     const struct fi_info *hints, struct fi_info **info)
 {
-	struct fi_info *made = fi_allocinfo();
-	const int err =
-	        made ? attr_fill(port, type == FI_EP_MSG, version, hints, made) : -FI_ENOMEM;
+	const struct ep_type *row = ep_types;
+	struct fi_info *made;
+	int err;
+
+	while (row->type != type)
+		if (++row == ep_types + ARRAY_SIZE(ep_types))
+			return -FI_ENODATA;
+	made = fi_allocinfo();
+	err = made ? attr_fill(port, row, version, hints, made) : -FI_ENOMEM;
 
 	if (err)
 		fi_freeinfo(made);

@@ -5,18 +5,11 @@
 
 #include <rdma/fabric.h>
 
-#include "verbs/port.h"
-
-#define UCM_QUEUE_DEFAULT 384
-/* Send queue entries that the provider keeps for its own zero-length writes. */
-#define UCM_MARKERS_MAX 2
+#include "ofi/limits.h"
 
 #define UCM_TX_OP_FLAGS (FI_COMPLETION | FI_INJECT | FI_INJECT_COMPLETE | FI_TRANSMIT_COMPLETE)
 #define UCM_RX_OP_FLAGS FI_COMPLETION
 #define UCM_RX_UNSUPPORTED_FLAGS (FI_MULTI_RECV | FI_TRIGGER | FI_PEEK | FI_CLAIM | FI_DISCARD)
-
-/* The most entries of a send or receive queue. */
-size_t ucm_queue_limit(const struct ucm_port *port);
 
 /*
  * Makes the fi_info of one kind of endpoint, without addresses. @hints may be NULL.

@@ -390,7 +390,7 @@ int ucm_cq_open(struct fid_domain *domain, struct fi_cq_attr *attr, struct fid_c
 	cq->wait_obj = attr->wait_obj;
 	cq->entry_size = entry_sizes[attr->format];
 	cq->wait_fd = -1;
-	cq->ledger.needs_context = cq->domain->send_credits;
+	cq->ledger.needs_context = cq->domain->under_rxm;
 	cq->ledger.schedule_check = send_check_schedule;
 	ucm_task_init(&cq->send_check, cq->domain->agent, send_check_run);
 	cq->domain->refs++;

@@ -5,15 +5,8 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "ofi/atomic.h"
-#include "ofi/av.h"
-#include "ofi/cq.h"
-#include "ofi/ep_open.h"
 #include "ofi/eq.h"
-#include "ofi/flow.h"
-#include "ofi/mr.h"
 #include "ofi/nosys.h"
-#include "ofi/srx.h"
 #include "util/errors.h"
 #include "util/log.h"
 #include "util/macros.h"
@@ -41,14 +34,15 @@ static struct fi_ucm_ops_counters counter_ops = {
 static int domain_ops_open(struct fid *fid, const char *name, uint64_t flags, void **ops,
                            void *context)
 {
+	const struct ucm_domain *domain = ucm_container_of(fid, struct ucm_domain, fid.fid);
+	void *found;
+
 	if (!name || !ops)
 		return ucm_fail(-FI_EINVAL, "fi_open_ops needs a name and a place for the table");
-	if (!strcmp(name, FI_UCM_COUNTER_OPS))
-		*ops = &counter_ops;
-	else if (!strcmp(name, UCM_FLOW_OPS))
-		*ops = &ucm_flow_ops;
-	else
+	found = strcmp(name, FI_UCM_COUNTER_OPS) ? domain->tables->extension(name) : &counter_ops;
+	if (!found)
 		return -FI_ENOSYS;
+	*ops = found;
 	return 0;
 }
 
@@ -101,20 +95,6 @@ static struct fi_ops domain_fid_ops = {
 	.ops_open = domain_ops_open,
 };
 
-static struct fi_ops_domain domain_ops = {
-	.size = sizeof(struct fi_ops_domain),
-	.av_open = ucm_av_open,
-	.cq_open = ucm_cq_open,
-	.endpoint = ucm_ep_open,
-	.scalable_ep = ucm_no_scalable_ep,
-	.cntr_open = ucm_no_cntr_open,
-	.poll_open = ucm_no_poll_open,
-	.stx_ctx = ucm_no_stx_ctx,
-	.srx_ctx = ucm_srx_open,
-	.query_atomic = ucm_atomic_query,
-	.query_collective = ucm_no_query_collective,
-};
-
 static int domain_init(struct ucm_domain *domain, const struct fi_info *info)
 {
 	int err = ucm_fabric_agent(domain->fabric, info, &domain->agent);
@@ -135,11 +115,13 @@ static int domain_init(struct ucm_domain *domain, const struct fi_info *info)
 	                           &domain->mr_cache);
 }
 
-int ucm_domain_open(struct fid_fabric *fabric, struct fi_info *info, struct fid_domain **fid,
-                    void *context)
+int ucm_domain_create(struct fid_fabric *fabric, const struct fi_info *info,
+                      const struct ucm_domain_tables *tables, struct fid_domain **fid,
+                      void *context)
 {
 	struct ucm_domain *domain;
 	int err;
+	UCM_DEFER_CANCEL;
 
 	if (!fid)
 		return ucm_fail(-FI_EINVAL, "no place for the domain's fid");
@@ -148,9 +130,10 @@ int ucm_domain_open(struct fid_fabric *fabric, struct fi_info *info, struct fid_
 		return -FI_ENOMEM;
 	domain->fid = (struct fid_domain){
 		.fid = { FI_CLASS_DOMAIN, context, &domain_fid_ops },
-		.ops = &domain_ops,
-		.mr = &ucm_mr_ops,
+		.ops = tables->ops,
+		.mr = tables->mr,
 	};
+	domain->tables = tables;
 	domain->fabric = ucm_container_of(fabric, struct ucm_fabric, fid);
 	domain->fabric->refs++;
 	err = domain_init(domain, info);

@@ -11,6 +11,14 @@
 #include "util/macros.h"
 #include "verbs/mr_cache.h"
 
+/* What a domain offers of the layers above this one. */
+struct ucm_domain_tables {
+	struct fi_ops_domain *ops;
+	struct fi_ops_mr *mr;
+	/* The table that fi_open_ops() gives for @name, or NULL. */
+	void *(*extension)(const char *name);
+};
+
 struct ucm_domain {
 	struct fid_domain fid;
 	struct ucm_fabric *fabric;
@@ -23,12 +31,15 @@ struct ucm_domain {
 	struct ucm_eq *_Atomic eq;
 	struct ucm_name name;
 	uint64_t caps;
-	/* Set by rxm, before it opens an endpoint, if it uses flow control. */
+	const struct ucm_domain_tables *tables;
+	/* Both are set by ofi_rxm before it opens anything else. */
+	bool under_rxm;
 	ssize_t (*send_credits)(struct fid_ep *ep, uint64_t credits);
 };
 
-int ucm_domain_open(struct fid_fabric *fabric, struct fi_info *info, struct fid_domain **fid,
-                    void *context);
+int ucm_domain_create(struct fid_fabric *fabric, const struct fi_info *info,
+                      const struct ucm_domain_tables *tables, struct fid_domain **fid,
+                      void *context);
 /* NULL if @fid is no domain of this provider. */
 const struct ucm_port *ucm_domain_port(struct fid_domain *fid);
 

@@ -41,6 +41,7 @@ void ucm_ledger_close(struct ucm_ledger *ledger)
 		next = block->next;
 		free(block);
 	}
+	ucm_ah_list_destroy(&ledger->unused_ahs);
 	ucm_cq_set_close(&ledger->set);
 	ucm_wakeup_close(&ledger->wakeup);
 	ucm_lock_destroy(&ledger->lock);
@@ -103,6 +104,22 @@ static int status_error(enum ibv_wc_status status, bool receive)
 	}
 }
 
+void ucm_ledger_want_check(struct ucm_ledger *ledger)
+{
+	ucm_assert_held(&ledger->lock);
+	if (!ledger->check_scheduled)
+		ledger->schedule_check(ledger);
+	ledger->check_scheduled = true;
+}
+
+/* Destroying the handle may block, so it is left to the check. */
+static void ah_release(struct ucm_ledger *ledger, struct ucm_ah *ah)
+{
+	ucm_ah_put_later(ah, &ledger->unused_ahs);
+	if (!SLIST_EMPTY(&ledger->unused_ahs))
+		ucm_ledger_want_check(ledger);
+}
+
 /* @queue is NULL for a shared receive whose endpoint has been closed. */
 static inline void op_finish(struct ucm_ledger *ledger, const struct ucm_queue *queue,
                              struct ucm_op *op, enum ibv_wc_status status)
@@ -110,11 +127,11 @@ static inline void op_finish(struct ucm_ledger *ledger, const struct ucm_queue *
 	static const struct ucm_addr unknown;
 
 	if (op->ah)
-		ucm_ah_put(op->ah);
+		ah_release(ledger, op->ah);
 	if (status != IBV_WC_SUCCESS) {
 		op->status = status;
 		op->err = status_error(status, op->id & 1);
-		op->peer = queue ? *queue->peer : unknown;
+		op->peer = queue && queue->peer ? *queue->peer : unknown;
 	}
 	if (op->err ? op->marker || (!op->context && ledger->needs_context)
 	            : !(op->flags & FI_COMPLETION)) {
@@ -144,16 +161,19 @@ void ucm_op_cancel(struct ucm_queue *queue, struct ucm_op *op)
 	op_finish(queue->ledger, queue, op, IBV_WC_WR_FLUSH_ERR);
 }
 
-void ucm_queue_cancel(struct ucm_queue *queue)
+void ucm_queue_cancel_pending(struct ucm_queue *queue)
 {
 	while (!STAILQ_EMPTY(&queue->pending))
 		ucm_op_cancel(queue, pending_take(queue));
 }
 
-static void queue_tell(struct ucm_queue *queue, enum ucm_link_news news)
+static inline void activity_note(const struct ucm_queue *queue)
 {
-	if (queue && queue->tell)
-		queue->tell(queue, news);
+	atomic_bool *activity = atomic_load_explicit(&queue->activity, memory_order_acquire);
+
+	/* Many threads may share the flag, so it is written only when it changes. */
+	if (activity && !atomic_load_explicit(activity, memory_order_relaxed))
+		atomic_store_explicit(activity, true, memory_order_relaxed);
 }
 
 static inline void receive_succeeded(struct ucm_queue *queue, struct ucm_op *op,
@@ -166,13 +186,14 @@ static inline void receive_succeeded(struct ucm_queue *queue, struct ucm_op *op,
 		op->flags |= FI_REMOTE_CQ_DATA | FI_COMPLETION;
 		op->data = be32toh(wc->imm_data);
 	}
-	if (queue && queue->received)
-		queue->received(queue, op, wc);
+	if (queue && queue->ops->received)
+		queue->ops->received(queue, op, wc);
 	else
 		op->len = wc->byte_len;
 	if (queue && !queue->has_received) {
 		queue->has_received = true;
-		queue_tell(queue, UCM_LINK_DATA_SEEN);
+		if (queue->ops->first_received)
+			queue->ops->first_received(queue);
 	}
 }
 
@@ -183,14 +204,17 @@ static inline void op_complete(struct ucm_ledger *ledger, struct ucm_queue *queu
 		op->len = 0;
 		if (queue && !queue->sealed) {
 			queue->sealed = true;
-			queue_tell(queue, UCM_LINK_QP_FAILED);
+			if (queue->ops->failed)
+				queue->ops->failed(queue);
 		}
 	} else if (op->id & 1) {
 		receive_succeeded(queue, op, wc);
 	} else if (op->marker && queue->probing) {
 		queue->probing = false;
-		queue_tell(queue, UCM_LINK_PROBE_OK);
+		queue->ops->probe_done(queue);
 	}
+	if (queue && wc->status == IBV_WC_SUCCESS)
+		activity_note(queue);
 	op_finish(ledger, queue, op, wc->status);
 }
 

@@ -11,10 +11,10 @@
 
 #include <uthash.h>
 
-#include "agent/link.h"
 #include "ofi/wakeup.h"
 #include "util/lock.h"
 #include "verbs/ah.h"
+#include "verbs/cq_set.h"
 
 struct ucm_op {
 	STAILQ_ENTRY(ucm_op) link;
@@ -26,15 +26,31 @@ struct ucm_op {
 	uint64_t data;
 	size_t overflow;
 	fi_addr_t source;
-	struct ucm_ah *ah;  /* of a datagram being sent */
-	const uint8_t *grh; /* of one being received */
-	bool marker;        /* the provider's own zero-length write */
+	struct ucm_ah *ah; /* of a datagram being sent */
+	uint32_t slot;     /* of a receive: its place in the queue, from 0 to size - 1 */
+	bool marker;       /* the provider's own zero-length write */
 	int err;
 	enum ibv_wc_status status;
 	struct ucm_addr peer; /* set on error */
 };
 
 STAILQ_HEAD(ucm_op_list, ucm_op);
+
+struct ucm_queue;
+
+/* How a work queue reports to its endpoint. All are optional, and run under the ledger's lock. */
+struct ucm_queue_ops {
+	/* A receive is about to be posted, and now has its slot. */
+	void (*posting)(struct ucm_queue *queue, const struct ucm_op *op, struct ibv_recv_wr *wr);
+	/* A receive has succeeded. Sets its length, which is otherwise that of @wc. */
+	void (*received)(struct ucm_queue *queue, struct ucm_op *op, const struct ibv_wc *wc);
+	void (*first_received)(struct ucm_queue *queue);
+	/* The adapter has failed a request, or has not answered a probe in time. */
+	void (*failed)(struct ucm_queue *queue);
+	/* The peer's adapter has acknowledged a probe. A queue with this is checked; see
+	 * send_check.h. */
+	void (*probe_done)(struct ucm_queue *queue);
+};
 
 /* The send or receive queue of a QP. */
 struct ucm_queue {
@@ -47,15 +63,17 @@ struct ucm_queue {
 	uint32_t count; /* pending, apart from markers */
 	uint32_t markers;
 	uint32_t unsignalled; /* at the tail of pending */
-	uint32_t next_header;
+	uint32_t next_slot;
 	bool selective;
 	bool sealed; /* the QP is or will be in error; new operations are cancelled at once */
 	bool has_received;
-	bool sparse_signals; /* most suppressed sends are posted unsignalled */
-	const struct ucm_addr *peer;
+	bool sparse_signals;         /* most suppressed sends are posted unsignalled */
+	const struct ucm_addr *peer; /* named in errors; may be NULL */
+	const struct ucm_queue_ops *ops;
+	/* Set by each successful completion, as a sign of the peer's life. NULL once sealed. */
+	atomic_bool *_Atomic activity;
 
 	/* Of an RC send queue; see send_check.h. */
-	bool needs_checks;
 	bool sending; /* it is on the ledger's list */
 	LIST_ENTRY(ucm_queue) sending_entry;
 	uint64_t checked_id;      /* the oldest pending request at the last check, or 0 */
@@ -64,10 +82,6 @@ struct ucm_queue {
 	bool probing;             /* the pending marker serves as a probe */
 	uint64_t probe_looked_at; /* when it was last seen with nothing before it, or 0 */
 	uint64_t probe_waited;
-
-	/* Both are optional, and run under the lock. */
-	void (*tell)(struct ucm_queue *queue, enum ucm_link_news news);
-	void (*received)(struct ucm_queue *queue, struct ucm_op *op, const struct ibv_wc *wc);
 };
 
 /* The srq_context of an SRQ, whose receives belong to no ledger until they complete. */
@@ -94,6 +108,7 @@ struct ucm_ledger {
 	bool needs_context;
 
 	LIST_HEAD(, ucm_queue) sending; /* RC send queues that may have work pending */
+	struct ucm_ah_list unused_ahs;  /* for the next check to destroy */
 	bool check_scheduled;
 	/* Has ucm_send_check() called soon. Runs under the lock. */
 	void (*schedule_check)(struct ucm_ledger *ledger);
@@ -171,7 +186,9 @@ static inline void ucm_op_put(struct ucm_ledger *ledger, struct ucm_op *op)
 /* Reports a record that is on no list as cancelled. */
 void ucm_op_cancel(struct ucm_queue *queue, struct ucm_op *op);
 /* Cancels all that is pending. Their completions, should they still come, are ignored. */
-void ucm_queue_cancel(struct ucm_queue *queue);
+void ucm_queue_cancel_pending(struct ucm_queue *queue);
+/* Sees that ucm_send_check() runs soon. */
+void ucm_ledger_want_check(struct ucm_ledger *ledger);
 
 /* Takes a batch of completions from each shard. Returns true if there may be more. */
 bool ucm_ledger_drain(struct ucm_ledger *ledger);

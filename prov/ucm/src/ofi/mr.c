@@ -78,7 +78,7 @@ static bool may_reuse(const struct ucm_domain *domain, uint64_t access, uint64_t
 		return false;
 	if (!(access & (FI_REMOTE_READ | FI_REMOTE_WRITE)) || ucm_settings()->mr_cache_remote)
 		return true;
-	return !(access & FI_REMOTE_WRITE) && domain->send_credits && requested_key & RXM_OWN_KEY &&
+	return !(access & FI_REMOTE_WRITE) && domain->under_rxm && requested_key & RXM_OWN_KEY &&
 	       requested_key < RXM_KEY_LIMIT && !context;
 }
 

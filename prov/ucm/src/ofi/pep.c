@@ -5,10 +5,9 @@
 #include <string.h>
 
 #include "agent/task.h"
-#include "ofi/ep_cm.h"
-#include "ofi/handle.h"
+#include "ofi/ep/handle.h"
+#include "ofi/ep/option.h"
 #include "ofi/nosys.h"
-#include "ofi/option.h"
 #include "ofi/pep_ports.h"
 #include "util/lock.h"
 #include "util/log.h"
@@ -84,7 +83,7 @@ static struct fi_info *request_info(const struct ucm_pep_port *port,
                                     const struct ucm_connection *conn)
 {
 	const bool short_form = conn->short_peer;
-	struct fi_info *info = fi_dupinfo(port->infos[conn->datagram]);
+	struct fi_info *info = fi_dupinfo(port->infos[conn->type]);
 
 	if (!info)
 		return NULL;
@@ -105,7 +104,8 @@ static struct ucm_link *request_arrived(struct ucm_listener *listener,
 {
 	const struct ucm_pep_port *port = ucm_container_of(listener, struct ucm_pep_port, listener);
 	struct ucm_pep *pep = ucm_container_of(port->ports, struct ucm_pep, ports);
-	struct ucm_connection *conn = ucm_connection_create(port->agent, request->datagram);
+	struct ucm_connection *conn =
+	        ucm_connection_create(port->agent, request->datagram ? FI_EP_DGRAM : FI_EP_MSG);
 	struct ucm_event *event = ucm_event_create();
 	struct fi_info *info = NULL;
 

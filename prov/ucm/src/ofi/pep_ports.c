@@ -39,10 +39,10 @@ static int template_sign(struct fi_info *info, const struct fi_fabric_attr *orig
 static int template_create(struct ucm_pep_port *port, const struct fi_info *given,
                            enum fi_ep_type type)
 {
-	struct fi_info **info = &port->infos[type == FI_EP_DGRAM];
+	struct fi_info **info = &port->infos[type];
 	const uint32_t version = port->ports->fabric->fid.api_version;
 	const struct ucm_pep_port *first = &port->ports->first;
-	const struct fi_info *origin = port == first ? given : first->infos[false];
+	const struct fi_info *origin = port == first ? given : first->infos[FI_EP_MSG];
 
 	if (given->ep_attr->type == type) {
 		*info = fi_dupinfo(given);
@@ -68,8 +68,8 @@ static int port_open(struct ucm_pep_port *port, const struct fi_info *info)
 
 static void port_free(struct ucm_pep_port *port)
 {
-	fi_freeinfo(port->infos[false]);
-	fi_freeinfo(port->infos[true]);
+	fi_freeinfo(port->infos[FI_EP_MSG]);
+	fi_freeinfo(port->infos[FI_EP_DGRAM]);
 }
 
 /*
@@ -114,7 +114,7 @@ int ucm_pep_ports_open(struct ucm_pep_ports *ports, struct ucm_fabric *fabric,
 /* Opens @port with the attributes of the first, if its adapter has them. */
 static int other_open(struct ucm_pep_port *port, const struct ucm_port *described)
 {
-	struct fi_info *hints = fi_dupinfo(port->ports->first.infos[false]), *info;
+	struct fi_info *hints = fi_dupinfo(port->ports->first.infos[FI_EP_MSG]), *info;
 	int err;
 
 	if (!hints)

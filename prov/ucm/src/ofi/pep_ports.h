@@ -14,7 +14,7 @@
 struct ucm_pep_port {
 	struct ucm_pep_ports *ports;
 	struct ucm_agent *agent;
-	struct fi_info *infos[2]; /* what a request's info starts from, by whether it is UD */
+	struct fi_info *infos[FI_EP_DGRAM + 1]; /* what a request's info starts from, by its type */
 	struct ucm_listener listener;
 	struct ucm_name name;
 	bool offered; /* to those who ask; under the lock of the first port's agent */

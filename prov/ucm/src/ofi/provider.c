@@ -3,7 +3,7 @@
 #include "config.h"
 
 #include "ofi/cq.h"
-#include "ofi/domain.h"
+#include "ofi/domain_ops.h"
 #include "ofi/eq.h"
 #include "ofi/info.h"
 #include "ofi/inventory.h"

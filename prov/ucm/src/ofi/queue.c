@@ -1,23 +1,24 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 #include "ofi/queue.h"
 
-#include "ofi/attr.h"
+#include "ofi/limits.h"
 #include "util/close_wait.h"
 #include "util/errors.h"
 #include "util/macros.h"
 #include "util/os.h"
 #include "util/patience.h"
-#include "verbs/buffer.h"
 #include "verbs/qp.h"
 
 #define UNSIGNALLED_MAX 64
-#define FLUSH_MAX (250 * UCM_MSEC)
 
 int ucm_queue_attach(struct ucm_queue *queue, struct ucm_ledger *ledger, struct ibv_qp *qp,
                      bool receive)
 {
+	static const struct ucm_queue_ops no_ops;
 	int err;
 
+	if (!queue->ops)
+		queue->ops = &no_ops;
 	queue->qp = qp;
 	queue->key = qp->qp_num << 1 | receive;
 	STAILQ_INIT(&queue->pending);
@@ -34,9 +35,7 @@ static void checks_start(struct ucm_queue *queue)
 
 	LIST_INSERT_HEAD(&ledger->sending, queue, sending_entry);
 	queue->sending = true;
-	if (!ledger->check_scheduled)
-		ledger->schedule_check(ledger);
-	ledger->check_scheduled = true;
+	ucm_ledger_want_check(ledger);
 }
 
 void ucm_queue_stop_checks(struct ucm_queue *queue)
@@ -131,14 +130,13 @@ ssize_t ucm_queue_send(struct ucm_queue *queue, struct ibv_send_wr *wr, const st
 	ret = op_begin(queue, post, &op);
 	if (!ret)
 		ret = send_post(queue, wr, op);
-	if (!queue->sending && queue->needs_checks)
+	if (!queue->sending && queue->ops->probe_done && !queue->sealed)
 		checks_start(queue);
 	ucm_ledger_unlock_fast(queue->ledger);
 	return MIN(ret, 0);
 }
 
-ssize_t ucm_queue_recv(struct ucm_queue *queue, struct ibv_recv_wr *wr, const struct ucm_post *post,
-                       const struct ibv_mr *headers)
+ssize_t ucm_queue_recv(struct ucm_queue *queue, struct ibv_recv_wr *wr, const struct ucm_post *post)
 {
 	struct ibv_recv_wr *bad;
 	struct ucm_op *op;
@@ -147,16 +145,13 @@ ssize_t ucm_queue_recv(struct ucm_queue *queue, struct ibv_recv_wr *wr, const st
 	ucm_ledger_lock_fast(queue->ledger);
 	ret = op_begin(queue, post, &op);
 	if (!ret) {
-		const size_t offset = (size_t)queue->next_header * UCM_GRH_SIZE;
-
-		if (headers) {
-			wr->sg_list[0] = ucm_buffer_sge(headers, offset, UCM_GRH_SIZE);
-			op->grh = ucm_buffer_at(headers, offset);
-		}
+		op->slot = queue->next_slot;
+		if (queue->ops->posting)
+			queue->ops->posting(queue, op, wr);
 		wr->wr_id = op->id;
 		ret = op_end(queue, op, ibv_post_recv(queue->qp, wr, &bad), "ibv_post_recv");
-		if (!ret && headers)
-			queue->next_header = (queue->next_header + 1) % queue->size;
+		if (!ret && ++queue->next_slot == queue->size)
+			queue->next_slot = 0;
 	}
 	ucm_ledger_unlock_fast(queue->ledger);
 	return MIN(ret, 0);
@@ -209,21 +204,9 @@ bool ucm_queue_probe(struct ucm_queue *queue)
 	}
 	ucm_ledger_drain_all(queue->ledger);
 	if (probe_is_overdue(queue))
-		queue->tell(queue, UCM_LINK_QP_FAILED);
+		queue->ops->failed(queue);
 	ucm_ledger_unlock(queue->ledger);
 	return began;
-}
-
-/* Returns false once the queue is empty or @patience has run out. Drops the lock meanwhile. */
-static bool pending_await(struct ucm_queue *queue, struct ucm_patience *patience)
-{
-	ucm_ledger_drain_all(queue->ledger);
-	if (!ucm_patience_lasts(patience, queue->count, ucm_now()))
-		return false;
-	ucm_ledger_unlock(queue->ledger);
-	ucm_sleep(MIN(20 + patience->waited, UCM_MSEC));
-	ucm_ledger_lock(queue->ledger);
-	return true;
 }
 
 /* How long a close waits for the queue's next completion. */
@@ -242,29 +225,34 @@ static uint64_t finish_silence(const struct ucm_queue *queue, uint64_t now)
 	return queue->draining ? rest : MIN(rest, allowed);
 }
 
-static void finish_await(struct ucm_queue *queue)
+void ucm_queue_finish_begin(struct ucm_queue *queue, struct ucm_patience *timeout)
 {
-	struct ucm_patience patience = { .silence = finish_silence(queue, ucm_now()),
-		                         .total = UCM_CLOSE_MAX };
-
-	while (pending_await(queue, &patience)) {
-		if (patience.progress_at)
-			patience.silence = UCM_CLOSE_SILENCE;
-	}
-	if (queue->count)
-		ucm_close_wait_charge(patience.waited - patience.progress_at, ucm_now());
-}
-
-void ucm_queue_finish(struct ucm_queue *queue)
-{
+	*timeout = (struct ucm_patience){ .total = UCM_CLOSE_MAX };
 	ucm_ledger_lock(queue->ledger);
 	if (queue->unsignalled)
 		ucm_queue_post_marker(queue);
 	if (queue->count)
 		ucm_ledger_drain_all(queue->ledger);
-	if (queue->count && !queue->sealed)
-		finish_await(queue);
+	if (queue->count)
+		timeout->silence = finish_silence(queue, ucm_now());
 	ucm_ledger_unlock(queue->ledger);
+}
+
+bool ucm_queue_finish_is_done(struct ucm_queue *queue, struct ucm_patience *timeout)
+{
+	size_t left;
+
+	if (!timeout->silence || ucm_queue_is_sealed(queue))
+		return true;
+	left = ucm_queue_collect(queue);
+	if (ucm_patience_lasts(timeout, left, ucm_now())) {
+		if (timeout->progress_at)
+			timeout->silence = UCM_CLOSE_SILENCE;
+		return false;
+	}
+	if (left)
+		ucm_close_wait_charge(timeout->waited - timeout->progress_at, ucm_now());
+	return true;
 }
 
 void ucm_queue_seal(struct ucm_queue *queue)
@@ -274,21 +262,43 @@ void ucm_queue_seal(struct ucm_queue *queue)
 	if (queue->unsignalled)
 		ucm_queue_post_marker(queue);
 	queue->sealed = true;
+	queue->activity = NULL;
 	ucm_ledger_unlock(queue->ledger);
 }
 
-void ucm_queue_flush(struct ucm_queue *queue, bool flushing)
+bool ucm_queue_is_sealed(struct ucm_queue *queue)
 {
-	const uint64_t limit = flushing ? FLUSH_MAX : 0;
-	struct ucm_patience patience = { .silence = limit, .total = limit };
+	bool sealed;
 
 	ucm_ledger_lock(queue->ledger);
-	/* Shared receives that this QP took must be collected before it is reset. */
-	if (queue->qp->srq)
+	sealed = queue->sealed;
+	ucm_ledger_unlock(queue->ledger);
+	return sealed;
+}
+
+void ucm_queue_unseal(struct ucm_queue *queue)
+{
+	ucm_ledger_lock(queue->ledger);
+	queue->sealed = false;
+	ucm_ledger_unlock(queue->ledger);
+}
+
+size_t ucm_queue_collect(struct ucm_queue *queue)
+{
+	size_t left;
+
+	ucm_ledger_lock(queue->ledger);
+	/* The shared receives that this QP took are not counted as pending here. */
+	if (queue->count || queue->qp->srq)
 		ucm_ledger_drain_all(queue->ledger);
-	while (queue->count && pending_await(queue, &patience))
-		continue;
-	/* Soft-RoCE does not flush what was posted after the QP failed. */
-	ucm_queue_cancel(queue);
+	left = queue->count;
+	ucm_ledger_unlock(queue->ledger);
+	return left;
+}
+
+void ucm_queue_cancel(struct ucm_queue *queue)
+{
+	ucm_ledger_lock(queue->ledger);
+	ucm_queue_cancel_pending(queue);
 	ucm_ledger_unlock(queue->ledger);
 }

@@ -39,6 +39,7 @@ static void queue_check(struct ucm_queue *queue, uint64_t now)
 void ucm_send_check(struct ucm_ledger *ledger)
 {
 	const uint64_t now = ucm_now();
+	struct ucm_ah_list unused;
 
 	ucm_ledger_lock(ledger);
 	/* An application that reads its CQ has done this, and one that never does must hit its
@@ -49,10 +50,13 @@ void ucm_send_check(struct ucm_ledger *ledger)
 		next = LIST_NEXT(queue, sending_entry);
 		queue_check(queue, now);
 	}
-	ledger->check_scheduled = !LIST_EMPTY(&ledger->sending);
-	if (ledger->check_scheduled)
-		ledger->schedule_check(ledger);
+	ledger->check_scheduled = false;
+	if (!LIST_EMPTY(&ledger->sending))
+		ucm_ledger_want_check(ledger);
+	unused = ledger->unused_ahs;
+	SLIST_INIT(&ledger->unused_ahs);
 	ucm_ledger_unlock(ledger);
+	ucm_ah_list_destroy(&unused);
 }
 
 uint64_t ucm_send_check_due(struct ucm_dev *dev, uint64_t now)

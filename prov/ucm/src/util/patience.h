@@ -35,4 +35,11 @@ static inline bool ucm_patience_lasts(struct ucm_patience *patience, size_t left
 	       patience->waited < patience->total;
 }
 
+/* The time to sleep before the next look, which doubles up to 1 ms. *@pause starts as 0. */
+static inline uint64_t ucm_next_pause(uint64_t *pause)
+{
+	*pause = MIN(MAX(2 * *pause, 20), UCM_MSEC);
+	return *pause;
+}
+
 #endif

@@ -7,6 +7,7 @@
 /* vendor_id is an IEEE OUI on some adapters and a PCI vendor on others. */
 #define OUI_MELLANOX 0x02c9
 #define OUI_OMNI_PATH 0x1175
+#define OUI_SOFT_ROCE 0xffffff
 #define PCI_BROADCOM 0x14e4
 #define PCI_MELLANOX 0x15b3
 #define PCI_ALIBABA 0x1ded
@@ -36,6 +37,8 @@ static const struct {
 	{ PCI_INTEL, ANY_PART, { .has_ud = true, .no_reset = true } },
 	/* hfi1 and qib. */
 	{ OUI_OMNI_PATH, ANY_PART, { .has_ud = true } },
+	/* rxe. */
+	{ OUI_SOFT_ROCE, ANY_PART, { .no_last_wqe_event = true, .keeps_route = true } },
 	/* erdma as RoCE. A trial QP would not show what its library lacks. */
 	{ PCI_ALIBABA, ANY_PART, { .unusable = "erdma has no address handles for UD QPs" } },
 };

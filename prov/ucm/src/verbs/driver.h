@@ -15,6 +15,10 @@ struct ucm_driver {
 	bool has_ud;
 	/* A QP that was reset does not work again. */
 	bool no_reset;
+	/* It never raises IBV_EVENT_QP_LAST_WQE_REACHED. */
+	bool no_last_wqe_event;
+	/* A QP that was reset still sends by the IP route of its first connection. */
+	bool keeps_route;
 	/* The bits of a completion's src_qp that may be wrong. */
 	uint32_t src_qp_lost;
 };

@@ -308,6 +308,7 @@ static int bin_produce(struct ucm_pool *pool, struct ucm_bin *bin, struct ucm_qp
 	}
 	if (qp) {
 		ucm_count(&pool->dev->counters->qp_recycled);
+		qp->last_wqe_reached = false;
 		*out = qp;
 	} else {
 		err = qp_create(pool, bin, out);

@@ -32,6 +32,7 @@ struct ucm_qp {
 	 */
 	void (*event)(void *user, enum ibv_event_type type);
 	void *user;
+	atomic_bool last_wqe_reached; /* in error, it will take no more receives from its SRQ */
 	/* Guarded by the pool's lock. */
 	struct ucm_bin *bin;
 	/* Of a QP being destroyed: the destroyer, and whoever has yet to recycle it. Else 0. */

@@ -1,9 +1,9 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
-#include "ofi/atomic.h"
+#include "ofi/msg/atomic.h"
 
 #include <string.h>
 
-#include "ofi/transmit.h"
+#include "ofi/msg/transfer.h"
 #include "util/log.h"
 #include "util/macros.h"
 
@@ -111,9 +111,9 @@ static void target_fill(const struct operation *operation, const struct fi_msg_a
 static ssize_t atomic_post(struct fid_ep *fid, uint64_t family, const struct fi_msg_atomic *msg,
                            const struct operands *operands, uint64_t flags)
 {
-	struct ucm_ep *ep = ucm_ep_of(fid);
+	struct ucm_msg_ep *ep = ucm_msg_ep_of(&fid->fid);
 	const struct operation *operation =
-	        msg ? operation_find(ep->domain, family, msg->datatype, msg->op) : NULL;
+	        msg ? operation_find(ep->base.domain, family, msg->datatype, msg->op) : NULL;
 	const bool fetches = family != FAMILY_PLAIN;
 	struct ibv_send_wr wr = { 0 };
 	struct iovec local;
@@ -134,7 +134,7 @@ static ssize_t atomic_post(struct fid_ep *fid, uint64_t family, const struct fi_
 	target_fill(operation, msg, operands, &wr);
 	local.iov_base = fetches ? operands->result->addr : msg->msg_iov->addr;
 	local.iov_len = element_size(msg->datatype);
-	return ucm_transmit(
+	return ucm_msg_transmit(
 	        ep, &wr,
 	        &(struct ucm_transmit){
 	                .buffers = { &local, fetches ? operands->result_desc : msg->desc, 1 },
@@ -170,7 +170,7 @@ static ssize_t atomic_writev(struct fid_ep *fid, const struct fi_ioc *iov, void 
                              enum fi_datatype datatype, enum fi_op op, void *context)
 {
 	return vector_post(fid, FAMILY_PLAIN, iov, desc, count, &(struct operands){ 0 }, addr, key,
-	                   datatype, op, context, ucm_ep_of(fid)->tx.op_flags);
+	                   datatype, op, context, ucm_ep_of(&fid->fid)->tx.op_flags);
 }
 
 static ssize_t atomic_write(struct fid_ep *fid, const void *buf, size_t count, void *desc,
@@ -201,7 +201,7 @@ static ssize_t atomic_readwritev(struct fid_ep *fid, const struct fi_ioc *iov, v
 	const struct operands operands = { NULL, 0, result, result_desc, result_count };
 
 	return vector_post(fid, FI_FETCH_ATOMIC, iov, desc, count, &operands, addr, key, datatype,
-	                   op, context, ucm_ep_of(fid)->tx.op_flags);
+	                   op, context, ucm_ep_of(&fid->fid)->tx.op_flags);
 }
 
 static ssize_t atomic_readwrite(struct fid_ep *fid, const void *buf, size_t count, void *desc,
@@ -233,7 +233,7 @@ static ssize_t atomic_compwritev(struct fid_ep *fid, const struct fi_ioc *iov, v
 		                           result_count };
 
 	return vector_post(fid, FI_COMPARE_ATOMIC, iov, desc, count, &operands, addr, key, datatype,
-	                   op, context, ucm_ep_of(fid)->tx.op_flags);
+	                   op, context, ucm_ep_of(&fid->fid)->tx.op_flags);
 }
 
 static ssize_t atomic_compwrite(struct fid_ep *fid, const void *buf, size_t count, void *desc,
@@ -261,7 +261,7 @@ static ssize_t atomic_compwritemsg(struct fid_ep *fid, const struct fi_msg_atomi
 static int family_valid(struct fid_ep *fid, uint64_t family, enum fi_datatype datatype,
                         enum fi_op op, size_t *count)
 {
-	if (!operation_find(ucm_ep_of(fid)->domain, family, datatype, op))
+	if (!operation_find(ucm_ep_of(&fid->fid)->domain, family, datatype, op))
 		return -FI_EOPNOTSUPP;
 	if (count)
 		*count = 1;

@@ -1,17 +1,17 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
-#include "ofi/ep_opt.h"
+#include "ofi/msg/opt.h"
 
 #include <stdlib.h>
 #include <string.h>
 
-#include "ofi/connection.h"
+#include "ofi/ep/option.h"
+#include "ofi/msg/ep.h"
 #include "ofi/nosys.h"
-#include "ofi/option.h"
 #include "util/log.h"
 #include "util/macros.h"
 #include "verbs/qp.h"
 
-static int peer_connect_set(struct ucm_ep *ep, const void *buf, size_t len)
+static int peer_connect_set(struct ucm_msg_ep *ep, const void *buf, size_t len)
 {
 	uint8_t value;
 	const int err = ucm_option_set(&value, sizeof(bool), buf, len);
@@ -20,23 +20,23 @@ static int peer_connect_set(struct ucm_ep *ep, const void *buf, size_t len)
 		return err;
 	if (value > 1)
 		return ucm_fail(-FI_EINVAL, "FI_OPT_UCM_PEER_CONNECT is true or false");
-	if (ep->state != UCM_EP_IDLE || ep->conn)
+	if (ep->base.state != UCM_EP_IDLE || ep->conn)
 		return ucm_fail(-FI_EOPBADSTATE, "FI_OPT_UCM_PEER_CONNECT is set before fi_enable, "
 		                                 "on an endpoint that is not for a request");
 	ep->peer_connect = value;
 	return 0;
 }
 
-static int read_depth_set(struct ucm_ep *ep, const void *buf, size_t len)
+static int read_depth_set(struct ucm_msg_ep *ep, const void *buf, size_t len)
 {
-	const struct ibv_device_attr *device = &ep->domain->dev->port.attr;
+	const struct ibv_device_attr *device = &ep->base.domain->dev->port.attr;
 	const struct ucm_connection *conn = ep->conn;
 	struct fi_ucm_read_depth value;
 	const int err = ucm_option_set(&value, sizeof(value), buf, len);
 
 	if (err)
 		return err;
-	if (ep->state > UCM_EP_ENABLED)
+	if (ep->base.state > UCM_EP_ENABLED)
 		return ucm_fail(-FI_EOPBADSTATE,
 		                "FI_OPT_UCM_READ_DEPTH is set before fi_connect or fi_accept");
 	ep->depth.responder = (uint8_t)MIN(value.responder_resources,
@@ -46,7 +46,7 @@ static int read_depth_set(struct ucm_ep *ep, const void *buf, size_t len)
 	return 0;
 }
 
-static int single_path_set(struct ucm_ep *ep, const void *buf, size_t len)
+static int single_path_set(struct ucm_msg_ep *ep, const void *buf, size_t len)
 {
 	uint8_t value;
 	const int err = ucm_option_set(&value, sizeof(bool), buf, len);
@@ -55,13 +55,13 @@ static int single_path_set(struct ucm_ep *ep, const void *buf, size_t len)
 		return err;
 	if (value > 1)
 		return ucm_fail(-FI_EINVAL, "FI_OPT_UCM_SINGLE_PATH is true or false");
-	if (ep->state != UCM_EP_IDLE)
+	if (ep->base.state != UCM_EP_IDLE)
 		return ucm_fail(-FI_EOPBADSTATE, "FI_OPT_UCM_SINGLE_PATH is set before fi_enable");
 	ep->single_path = value;
 	return 0;
 }
 
-static int alt_path_set(struct ucm_ep *ep, const void *buf, size_t len)
+static int alt_path_set(struct ucm_msg_ep *ep, const void *buf, size_t len)
 {
 	struct ucm_connection *conn = ep->conn;
 	struct fi_ucm_alt_path value;
@@ -71,11 +71,11 @@ static int alt_path_set(struct ucm_ep *ep, const void *buf, size_t len)
 
 	if (err)
 		return err;
-	if (ep->state != UCM_EP_READY)
+	if (ep->base.state != UCM_EP_READY)
 		return ucm_fail(-FI_ENOTCONN, "an alternate path needs a connection");
 	if (ep->single_path)
 		return ucm_fail(-FI_EOPBADSTATE, "the endpoint has FI_OPT_UCM_SINGLE_PATH");
-	if (!ucm_qp_can_migrate(ep->domain->dev))
+	if (!ucm_qp_can_migrate(ep->base.domain->dev))
 		return ucm_fail(-FI_EOPNOTSUPP,
 		                "alternate paths need an InfiniBand adapter that can migrate");
 	if (!value.remote_lid || value.remote_lid >= UCM_LID_MULTICAST || value.sl > 15)
@@ -84,7 +84,8 @@ static int alt_path_set(struct ucm_ep *ep, const void *buf, size_t len)
 
 	path = (struct ucm_cm_path){ .lid = value.remote_lid, .sl = value.sl };
 	memcpy(path.gid, value.remote_gid, sizeof(path.gid));
-	err = ucm_qp_alt_source(ep->domain->dev, value.local_port, &path.local_lid, path.local_gid);
+	err = ucm_qp_alt_source(ep->base.domain->dev, value.local_port, &path.local_lid,
+	                        path.local_gid);
 	if (err)
 		return err;
 	event = ucm_event_create();
@@ -96,12 +97,12 @@ static int alt_path_set(struct ucm_ep *ep, const void *buf, size_t len)
 
 static int ep_setopt(fid_t fid, int level, int name, const void *buf, size_t len)
 {
-	struct ucm_ep *ep = ucm_container_of(fid, struct ucm_ep, fid.fid);
+	struct ucm_msg_ep *ep = ucm_msg_ep_of(fid);
 	int err = -FI_ENOPROTOOPT;
 
-	if (level != FI_OPT_ENDPOINT || ep->datagram)
+	if (level != FI_OPT_ENDPOINT)
 		return err;
-	ucm_lock(&ep->lock);
+	ucm_lock(&ep->base.lock);
 	if (name == FI_OPT_UCM_PEER_CONNECT)
 		err = peer_connect_set(ep, buf, len);
 	else if (name == FI_OPT_UCM_READ_DEPTH)
@@ -110,14 +111,14 @@ static int ep_setopt(fid_t fid, int level, int name, const void *buf, size_t len
 		err = single_path_set(ep, buf, len);
 	else if (name == FI_OPT_UCM_ALT_PATH)
 		err = alt_path_set(ep, buf, len);
-	ucm_unlock(&ep->lock);
+	ucm_unlock(&ep->base.lock);
 	return err;
 }
 
-static int read_depth_get(const struct ucm_ep *ep, void *buf, size_t *len)
+static int read_depth_get(const struct ucm_msg_ep *ep, void *buf, size_t *len)
 {
 	const struct ucm_cm_depth *depth =
-	        ep->state >= UCM_EP_READY ? &ep->agreed_depth : &ep->depth;
+	        ep->base.state >= UCM_EP_READY ? &ep->agreed_depth : &ep->depth;
 	const struct fi_ucm_read_depth value = { depth->responder, depth->initiator };
 
 	return ucm_option_get(&value, sizeof(value), buf, len);
@@ -125,25 +126,25 @@ static int read_depth_get(const struct ucm_ep *ep, void *buf, size_t *len)
 
 static int ep_getopt(fid_t fid, int level, int name, void *buf, size_t *len)
 {
-	struct ucm_ep *ep = ucm_container_of(fid, struct ucm_ep, fid.fid);
+	struct ucm_msg_ep *ep = ucm_msg_ep_of(fid);
 	int err;
 
 	if (level != FI_OPT_ENDPOINT)
 		return -FI_ENOPROTOOPT;
-	ucm_lock(&ep->lock);
-	if (name == FI_OPT_UCM_PEER_CONNECT && !ep->datagram)
+	ucm_lock(&ep->base.lock);
+	if (name == FI_OPT_UCM_PEER_CONNECT)
 		err = ucm_option_get(&ep->peer_connect, sizeof(bool), buf, len);
-	else if (name == FI_OPT_UCM_SINGLE_PATH && !ep->datagram)
+	else if (name == FI_OPT_UCM_SINGLE_PATH)
 		err = ucm_option_get(&ep->single_path, sizeof(bool), buf, len);
-	else if (name == FI_OPT_UCM_READ_DEPTH && !ep->datagram)
+	else if (name == FI_OPT_UCM_READ_DEPTH)
 		err = read_depth_get(ep, buf, len);
 	else
 		err = ucm_option_get_common(name, buf, len);
-	ucm_unlock(&ep->lock);
+	ucm_unlock(&ep->base.lock);
 	return err;
 }
 
-struct fi_ops_ep ucm_ep_ops = {
+struct fi_ops_ep ucm_msg_opt_ops = {
 	.size = sizeof(struct fi_ops_ep),
 	.cancel = ucm_no_cancel,
 	.getopt = ep_getopt,

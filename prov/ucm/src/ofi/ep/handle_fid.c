@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
-#include "ofi/handle_fid.h"
+#include "ofi/ep/handle_fid.h"
 
 #include <sys/mman.h>
 #include <unistd.h>

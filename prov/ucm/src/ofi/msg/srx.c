@@ -1,12 +1,12 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
-#include "ofi/srx.h"
+#include "ofi/msg/srx.h"
 
 #include <errno.h>
 #include <stdlib.h>
 
 #include "ofi/attr.h"
+#include "ofi/ep/sge.h"
 #include "ofi/nosys.h"
-#include "ofi/sge.h"
 #include "util/errors.h"
 #include "util/log.h"
 #include "util/macros.h"

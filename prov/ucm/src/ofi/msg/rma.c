@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
-#include "ofi/rma.h"
+#include "ofi/msg/rma.h"
 
-#include "ofi/transmit.h"
+#include "ofi/msg/transfer.h"
 #include "util/log.h"
 
 /* @direction is FI_READ or FI_WRITE. */
@@ -20,7 +20,7 @@ static ssize_t transfer(struct fid_ep *fid, uint64_t direction, struct ucm_buffe
 		.context = context,
 	};
 
-	return ucm_transmit(ucm_ep_of(fid), &wr, &op);
+	return ucm_msg_transmit(ucm_msg_ep_of(&fid->fid), &wr, &op);
 }
 
 static ssize_t message_transfer(struct fid_ep *fid, uint64_t direction,
@@ -48,7 +48,7 @@ static ssize_t rma_readv(struct fid_ep *fid, const struct iovec *iov, void **des
                          fi_addr_t peer, uint64_t addr, uint64_t key, void *context)
 {
 	return transfer(fid, FI_READ, (struct ucm_buffers){ iov, desc, count }, addr, key, 0,
-	                context, ucm_ep_of(fid)->tx.op_flags);
+	                context, ucm_ep_of(&fid->fid)->tx.op_flags);
 }
 
 static ssize_t rma_read(struct fid_ep *fid, void *buf, size_t len, void *desc, fi_addr_t peer,
@@ -66,14 +66,14 @@ static ssize_t rma_write(struct fid_ep *fid, const void *buf, size_t len, void *
                          fi_addr_t peer, uint64_t addr, uint64_t key, void *context)
 {
 	return buffer_write(fid, buf, len, desc, addr, key, 0, context,
-	                    ucm_ep_of(fid)->tx.op_flags);
+	                    ucm_ep_of(&fid->fid)->tx.op_flags);
 }
 
 static ssize_t rma_writev(struct fid_ep *fid, const struct iovec *iov, void **desc, size_t count,
                           fi_addr_t peer, uint64_t addr, uint64_t key, void *context)
 {
 	return transfer(fid, FI_WRITE, (struct ucm_buffers){ iov, desc, count }, addr, key, 0,
-	                context, ucm_ep_of(fid)->tx.op_flags);
+	                context, ucm_ep_of(&fid->fid)->tx.op_flags);
 }
 
 static ssize_t rma_writemsg(struct fid_ep *fid, const struct fi_msg_rma *msg, uint64_t flags)
@@ -92,7 +92,7 @@ static ssize_t rma_writedata(struct fid_ep *fid, const void *buf, size_t len, vo
                              void *context)
 {
 	return buffer_write(fid, buf, len, desc, addr, key, data, context,
-	                    ucm_ep_of(fid)->tx.op_flags | FI_REMOTE_CQ_DATA);
+	                    ucm_ep_of(&fid->fid)->tx.op_flags | FI_REMOTE_CQ_DATA);
 }
 
 static ssize_t rma_injectdata(struct fid_ep *fid, const void *buf, size_t len, uint64_t data,

@@ -1,9 +1,9 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
-#include "ofi/handle.h"
+#include "ofi/ep/handle.h"
 
 #include <stdlib.h>
 
-#include "ofi/handle_fid.h"
+#include "ofi/ep/handle_fid.h"
 #include "ofi/nosys.h"
 #include "util/lock.h"
 #include "util/log.h"
@@ -157,7 +157,7 @@ bool ucm_handle_is_pep(const struct fid *fid)
 	return found;
 }
 
-int ucm_handle_claim(const struct fid *fid, const struct ucm_agent *agent, bool datagram,
+int ucm_handle_claim(const struct fid *fid, const struct ucm_agent *agent, enum fi_ep_type type,
                      struct ucm_connection **conn)
 {
 	struct ucm_handle *handle;
@@ -169,7 +169,7 @@ int ucm_handle_claim(const struct fid *fid, const struct ucm_agent *agent, bool 
 		why = "the handle is not that of an open connection request";
 	} else if (handle->conn->link.agent != agent) {
 		why = "the request came to another port than the domain's";
-	} else if (handle->conn->datagram != datagram) {
+	} else if (handle->conn->type != type) {
 		why = "the request is for another type of endpoint";
 	} else {
 		handle->claimed = true;

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
-#include "ofi/option.h"
+#include "ofi/ep/option.h"
 
 #include <rdma/fi_endpoint.h>
 #include <rdma/fi_ext_ucm.h>

@@ -7,7 +7,7 @@
 #ifndef UCM_HANDLE_H
 #define UCM_HANDLE_H
 
-#include "ofi/connection.h"
+#include "ofi/ep/connection.h"
 
 /* The handles of one passive endpoint: its own, and those of its requests. */
 struct ucm_handle_set {
@@ -28,7 +28,7 @@ struct fid *ucm_handle_create(struct ucm_handle_set *set, struct ucm_connection 
 
 bool ucm_handle_is_pep(const struct fid *fid);
 /* Passes the connection of a request to an endpoint of that type on @agent. */
-int ucm_handle_claim(const struct fid *fid, const struct ucm_agent *agent, bool datagram,
+int ucm_handle_claim(const struct fid *fid, const struct ucm_agent *agent, enum fi_ep_type type,
                      struct ucm_connection **conn);
 /*
  * The endpoint of @conn has accepted, which ends the handle, or is closing. rxm rejects after

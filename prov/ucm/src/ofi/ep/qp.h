@@ -1,0 +1,40 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/* The QP of an endpoint whose operations go straight to the adapter, with its two work queues. */
+#ifndef UCM_EP_QP_H
+#define UCM_EP_QP_H
+
+#include "ofi/ep/ep.h"
+#include "ofi/queue.h"
+
+struct ucm_ep_qp {
+	struct ucm_qp *qp; /* NULL until the endpoint is enabled */
+	struct ucm_queue send;
+	struct ucm_queue recv;
+	/* Only one thread at a time stops the QP. */
+	enum {
+		UCM_QP_RUNNING,
+		UCM_QP_FLUSHING,
+		UCM_QP_STOPPED,
+	} phase;
+	struct ucm_patience flush_timeout;
+};
+
+/* Fails if @info asks for larger queues or more inline data than a QP of @port can have. */
+int ucm_ep_qp_check(const struct ucm_port *port, const struct fi_info *info);
+/* The attributes that @ep's sizes and CQs call for. The caller may adjust them. */
+struct ucm_qp_shape ucm_ep_qp_shape(const struct ucm_ep *ep, enum ibv_qp_type type);
+/* Takes a QP in INIT from the pool. The caller has set the ops and peer of both work queues. */
+int ucm_ep_qp_open(struct ucm_ep_qp *qp, const struct ucm_ep *ep, const struct ucm_qp_shape *shape);
+/*
+ * Moves the QP to the error state, and returns whether every operation is back on its CQ. It never
+ * sleeps; call it again until it says so, which takes 250 ms at most.
+ */
+bool ucm_ep_qp_stop(struct ucm_ep_qp *qp);
+/* The same, sleeping until it is done. */
+void ucm_ep_qp_stop_wait(struct ucm_ep_qp *qp);
+/* Waits for the sends that were accepted, for as long as they make progress. */
+void ucm_ep_qp_finish(struct ucm_ep_qp *qp);
+/* Detaches the stopped QP, if any, which is then the caller's. */
+struct ucm_qp *ucm_ep_qp_take(struct ucm_ep_qp *qp);
+
+#endif

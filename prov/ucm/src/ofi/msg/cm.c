@@ -1,0 +1,240 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+#include "ofi/msg/cm.h"
+
+#include "agent/listener.h"
+#include "ofi/ep/handle.h"
+#include "ofi/msg/events.h"
+#include "ofi/nosys.h"
+#include "util/log.h"
+
+/* What a connect and an accept have in common. */
+static int param_prepare(struct ucm_msg_ep *ep, const void *data, size_t len,
+                         struct ucm_cm_conn_param *param)
+{
+	struct ucm_ep *base = &ep->base;
+	int err = ucm_ep_cm_check(base, data, len);
+
+	if (err)
+		return err;
+	if (base->state == UCM_EP_ENDED)
+		return ucm_fail(-FI_EOPBADSTATE, "an endpoint connects only once");
+	if (base->state > UCM_EP_ENABLED)
+		return ucm_fail(-FI_EISCONN, "the endpoint is already connected or connecting");
+	err = base->ops->enable(base);
+	if (err)
+		return err;
+	*param = (struct ucm_cm_conn_param){
+		.data_qpn = ep->qp.qp->qp->qp_num,
+		.depth = ep->depth,
+		.data = data,
+		.data_len = len,
+	};
+	return 0;
+}
+
+static int connect_locked(struct ucm_msg_ep *ep, const void *addr, const void *data, size_t len)
+{
+	struct ucm_ep *base = &ep->base;
+	struct ucm_cm_conn_param param;
+	struct ucm_connection *conn;
+	struct ucm_dial dial;
+	int err = param_prepare(ep, data, len, &param);
+
+	if (!err && ep->conn)
+		err = ucm_fail(-FI_EOPBADSTATE, "the endpoint was opened to accept a request");
+	if (!err && !ucm_name_is_plain(&base->name) && base->name.native.port)
+		err = ucm_msg_ep_reserve_port(ep);
+	if (!err)
+		err = ucm_connection_prepare(base, FI_EP_MSG, addr, &dial, &conn);
+	if (err)
+		return err;
+	dial.reserved_port = ep->reserved_port;
+	dial.peer_connect = ep->peer_connect;
+	ucm_connection_assign(conn, base, &ucm_msg_link_ops);
+	conn->link.single_path = ep->single_path;
+
+	/* The connection may be up before the call returns. */
+	ep->peer = dial.to;
+	ep->conn = conn;
+	base->state = UCM_EP_CONNECTING;
+	err = ucm_link_connect(&conn->link, &dial, ep->qp.qp, &param);
+	if (err) {
+		base->state = UCM_EP_ENABLED;
+		ep->conn = NULL;
+		ucm_connection_put(conn);
+	}
+	return err;
+}
+
+static int msg_connect(struct fid_ep *fid, const void *addr, const void *data, size_t len)
+{
+	struct ucm_msg_ep *ep = ucm_msg_ep_of(&fid->fid);
+	int err;
+
+	ucm_lock(&ep->base.lock);
+	err = connect_locked(ep, addr, data, len);
+	ucm_unlock(&ep->base.lock);
+	return err;
+}
+
+static int accept_locked(struct ucm_msg_ep *ep, const void *data, size_t len)
+{
+	struct ucm_connection *conn = ep->conn;
+	struct ucm_cm_conn_param param;
+	int err = param_prepare(ep, data, len, &param);
+
+	if (err)
+		return err;
+	if (!conn)
+		return ucm_fail(-FI_EOPBADSTATE, "the endpoint has no request to accept");
+	ep->base.state = UCM_EP_CONNECTING;
+	conn->link.single_path = ep->single_path;
+	err = ucm_link_accept(&conn->link, ep->qp.qp, &param);
+	if (err)
+		ep->base.state = UCM_EP_ENABLED;
+	else
+		ucm_handle_settle(conn, true);
+	return err;
+}
+
+static int msg_accept(struct fid_ep *fid, const void *data, size_t len)
+{
+	struct ucm_msg_ep *ep = ucm_msg_ep_of(&fid->fid);
+	int err;
+
+	ucm_lock(&ep->base.lock);
+	err = accept_locked(ep, data, len);
+	ucm_unlock(&ep->base.lock);
+	return err;
+}
+
+bool ucm_msg_disconnect(struct ucm_msg_ep *ep)
+{
+	struct ucm_connection *conn = ep->conn;
+	bool owed = false;
+
+	if (ep->base.state == UCM_EP_READY)
+		ucm_ep_qp_finish(&ep->qp);
+	if (conn) {
+		ucm_handle_settle(conn, false);
+		owed = ucm_link_close(&conn->link);
+	}
+	ucm_ep_qp_stop_wait(&ep->qp);
+	if (ep->qp.qp)
+		ep->base.state = UCM_EP_ENDED;
+	return owed;
+}
+
+static int msg_shutdown(struct fid_ep *fid, uint64_t flags)
+{
+	struct ucm_msg_ep *ep = ucm_msg_ep_of(&fid->fid);
+	int err = 0;
+
+	if (flags)
+		return ucm_fail(-FI_EBADFLAGS, "fi_shutdown takes no flags");
+	ucm_lock(&ep->base.lock);
+	if (!ep->conn)
+		err = ucm_fail(-FI_ENOTCONN, "the endpoint has no connection to shut down");
+	else if (ucm_msg_disconnect(ep))
+		ucm_connection_report_end(ep->conn, NULL, 0);
+	ucm_unlock(&ep->base.lock);
+	return err;
+}
+
+/* On failure the old name stays. */
+static int rename_locked(struct ucm_msg_ep *ep, const struct ucm_name *name)
+{
+	struct ucm_agent *agent = ep->base.domain->agent;
+	const enum ucm_ep_state state = ep->base.state;
+	uint16_t port = ucm_name_is_plain(name) ? 0 : name->native.port;
+
+	if (ep->conn || state > UCM_EP_ENABLED || (state == UCM_EP_ENABLED && ep->peer_connect))
+		return ucm_fail(-FI_EOPBADSTATE, "the endpoint's name is already in use");
+	if (port != ep->reserved_port) {
+		const int err = port ? ucm_agent_reserve_port(agent, &port) : 0;
+
+		if (err)
+			return err;
+		if (ep->reserved_port)
+			ucm_agent_release_port(agent, ep->reserved_port);
+		ep->reserved_port = port;
+	}
+	ep->base.name = *name;
+	return 0;
+}
+
+static int msg_setname(fid_t fid, void *addr, size_t len)
+{
+	struct ucm_msg_ep *ep = ucm_msg_ep_of(fid);
+	struct ucm_name name;
+	int err = ucm_name_from_sockaddr(ep->base.domain->agent, addr, len, &name);
+
+	if (err)
+		return err;
+	ucm_lock(&ep->base.lock);
+	err = rename_locked(ep, &name);
+	ucm_unlock(&ep->base.lock);
+	return err;
+}
+
+/* The endpoint takes a port of its own only if it is asked for its name before it connects. */
+static int name_complete(struct ucm_msg_ep *ep)
+{
+	struct ucm_connection *conn = ep->conn;
+	struct ucm_name *name = &ep->base.name;
+	int err;
+
+	if (ep->peer_connect)
+		return ucm_ep_check_named(&ep->base);
+	if (!name->shown.port && conn)
+		ucm_name_set_port(name, ucm_link_local_port(&conn->link, 0));
+	if (name->shown.port)
+		return 0;
+	err = ucm_msg_ep_reserve_port(ep);
+	/* The link is still looking its peer up, and must connect under the name given here. */
+	if (!err && conn)
+		ucm_name_set_port(name, ucm_link_local_port(&conn->link, ep->reserved_port));
+	return err;
+}
+
+static int msg_getname(fid_t fid, void *addr, size_t *len)
+{
+	struct ucm_msg_ep *ep = ucm_msg_ep_of(fid);
+	const struct ucm_name *name = &ep->base.name;
+	int err;
+
+	ucm_lock(&ep->base.lock);
+	/* Asking for the length alone binds nothing. */
+	err = addr && len && *len ? name_complete(ep) : 0;
+	if (!err)
+		err = ucm_addr_copy_out(&name->shown, name->short_form, addr, len);
+	ucm_unlock(&ep->base.lock);
+	return err;
+}
+
+static int msg_getpeer(struct fid_ep *fid, void *addr, size_t *len)
+{
+	struct ucm_msg_ep *ep = ucm_msg_ep_of(&fid->fid);
+	int err;
+
+	ucm_lock(&ep->base.lock);
+	if (ep->conn)
+		err = ucm_addr_copy_out(&ep->peer, ep->base.name.short_form, addr, len);
+	else
+		err = ucm_fail(-FI_ENOTCONN, "the endpoint has no peer");
+	ucm_unlock(&ep->base.lock);
+	return err;
+}
+
+struct fi_ops_cm ucm_msg_cm_ops = {
+	.size = sizeof(struct fi_ops_cm),
+	.setname = msg_setname,
+	.getname = msg_getname,
+	.getpeer = msg_getpeer,
+	.connect = msg_connect,
+	.listen = ucm_no_cm_listen,
+	.accept = msg_accept,
+	.reject = ucm_no_cm_reject,
+	.shutdown = msg_shutdown,
+	.join = ucm_no_cm_join,
+};
