@@ -21,6 +21,7 @@ dist_man7_MANS = man/fi_ucm.7
 rdmaincludedir = $(includedir)/rdma
 rdmainclude_HEADERS = include/rdma/fi_ext_ucm.h
 
+include prov/ucm/src/base/Makefile.include
 include prov/ucm/src/cm/Makefile.include
 include prov/ucm/src/rdm/Makefile.include
 include prov/ucm/src/Makefile.include

@@ -6,11 +6,11 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "agent/resolver.h"
+#include "base/macros.h"
 #include "command.h"
 #include "name.h"
 #include "report.h"
-#include "util/macros.h"
+#include "resolver/resolver.h"
 #include "util/os.h"
 #include "verbs/port.h"
 

@@ -5,8 +5,8 @@
 #include <stdarg.h>
 #include <stdio.h>
 
+#include "base/macros.h"
 #include "util/log.h"
-#include "util/macros.h"
 #include "util/os.h"
 
 static volatile sig_atomic_t interrupt;

@@ -8,13 +8,13 @@
 
 #include <rdma/fi_errno.h>
 
+#include "base/macros.h"
 #include "command.h"
 #include "environment.h"
 #include "finding.h"
 #include "machine.h"
 #include "report.h"
 #include "selftest.h"
-#include "util/macros.h"
 #include "util/settings.h"
 #include "verbs/port.h"
 

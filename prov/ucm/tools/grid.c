@@ -7,8 +7,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/macros.h"
 #include "command.h"
-#include "util/macros.h"
 
 #define COLUMNS 12
 #define HEADING_MAX 32

@@ -10,9 +10,9 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
+#include "mem/monitor.h"
+#include "mem/mr_cache.h"
 #include "util/settings.h"
-#include "verbs/mem_monitor.h"
-#include "verbs/mr_cache.h"
 
 /* Less than this holds the buffers of only some dozens of rxm connections. */
 #define AMPLE_MEMLOCK (256UL << 20)

@@ -9,9 +9,9 @@
 #include <string.h>
 #include <strings.h>
 
+#include "base/macros.h"
 #include "command.h"
 #include "report.h"
-#include "util/macros.h"
 #include "util/os.h"
 #include "util/parse.h"
 

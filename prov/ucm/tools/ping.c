@@ -7,12 +7,12 @@
 
 #include <rdma/fi_errno.h>
 
+#include "base/macros.h"
 #include "command.h"
 #include "name.h"
 #include "report.h"
 #include "session.h"
 #include "target.h"
-#include "util/macros.h"
 #include "util/os.h"
 
 #define DEFAULT_COUNT 5

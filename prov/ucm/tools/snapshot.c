@@ -5,7 +5,7 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "util/macros.h"
+#include "base/macros.h"
 
 #define CONNECTION_SIZE_MAX 1024
 

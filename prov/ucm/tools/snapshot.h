@@ -3,7 +3,7 @@
 #ifndef FI_UCM_SNAPSHOT_H
 #define FI_UCM_SNAPSHOT_H
 
-#include "agent/stats_file.h"
+#include "stats/file.h"
 
 #define SNAPSHOT_COUNTERS 1024
 

@@ -4,13 +4,13 @@
 #include <errno.h>
 #include <string.h>
 
-#include "agent/drive.h"
 #include "agent/listener.h"
-#include "agent/remote.h"
+#include "agent/progress.h"
+#include "agent/remote_port.h"
+#include "base/macros.h"
 #include "util/log.h"
-#include "util/macros.h"
 #include "util/os.h"
-#include "util/patience.h"
+#include "util/timeout.h"
 #include "verbs/qp.h"
 
 /* The slow calls that a link can be waiting for. The lowest goes first. */

@@ -1,9 +1,9 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /* Carries out what the engine decides for links. Every call needs the agent's lock. */
-#ifndef UCM_ACTIONS_H
-#define UCM_ACTIONS_H
+#ifndef UCM_AGENT_ACTIONS_H
+#define UCM_AGENT_ACTIONS_H
 
-#include "agent/link.h"
+#include "agent/conn.h"
 
 extern const struct ucm_cm_actions ucm_agent_actions;
 

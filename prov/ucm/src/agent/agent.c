@@ -7,17 +7,17 @@
 #include <unistd.h>
 
 #include "agent/actions.h"
-#include "agent/drive.h"
-#include "agent/remote.h"
+#include "agent/progress.h"
+#include "agent/remote_port.h"
 #include "agent/thread.h"
 #include "agent/upkeep.h"
+#include "base/macros.h"
 #include "util/close_wait.h"
 #include "util/lock.h"
 #include "util/log.h"
-#include "util/macros.h"
 #include "util/os.h"
-#include "util/patience.h"
 #include "util/settings.h"
+#include "util/timeout.h"
 #include "verbs/qp.h"
 
 /* A departing agent waits for its peers while they keep confirming, but not for ever. */

@@ -6,11 +6,11 @@
  * Lock order: endpoint, CQ, agent, then any one of EQ, AV, handle table, pool and device.
  * So a callback that runs under the agent's lock may post an event, but may not touch a CQ.
  */
-#ifndef UCM_AGENT_H
-#define UCM_AGENT_H
+#ifndef UCM_AGENT_AGENT_H
+#define UCM_AGENT_AGENT_H
 
-#include "agent/resolver.h"
-#include "agent/stats.h"
+#include "resolver/resolver.h"
+#include "stats/stats.h"
 #include "verbs/pool.h"
 
 struct ucm_agent;

@@ -5,9 +5,9 @@
 #include <stdlib.h>
 #include <uthash.h>
 
-#include "agent/drive.h"
+#include "agent/progress.h"
 #include "agent/state.h"
-#include "util/macros.h"
+#include "base/macros.h"
 #include "util/os.h"
 
 /*

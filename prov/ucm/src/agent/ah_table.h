@@ -3,8 +3,8 @@
  * The address handles of an address vector, one for each remote port. On RoCE, making one blocks
  * until the neighbour answers or the kernel gives up, so a worker of the agent does it.
  */
-#ifndef UCM_AH_TABLE_H
-#define UCM_AH_TABLE_H
+#ifndef UCM_AGENT_AH_TABLE_H
+#define UCM_AGENT_AH_TABLE_H
 
 #include "agent/agent.h"
 #include "agent/jobs.h"

@@ -6,8 +6,8 @@
  *
  * The agent's lock guards everything here and is held for every call but start and stop.
  */
-#ifndef UCM_JOBS_H
-#define UCM_JOBS_H
+#ifndef UCM_AGENT_JOBS_H
+#define UCM_AGENT_JOBS_H
 
 #include <pthread.h>
 #include <stdbool.h>

@@ -4,9 +4,9 @@
 #include <errno.h>
 #include <string.h>
 
-#include "agent/drive.h"
-#include "agent/resolver_udp.h"
+#include "agent/progress.h"
 #include "agent/state.h"
+#include "resolver/udp.h"
 #include "util/log.h"
 #include "util/os.h"
 #include "util/settings.h"

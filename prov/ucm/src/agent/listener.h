@@ -1,9 +1,9 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /* Local addresses: listeners, reserved ports, and the host and port names that lead to them. */
-#ifndef UCM_LISTENER_H
-#define UCM_LISTENER_H
+#ifndef UCM_AGENT_LISTENER_H
+#define UCM_AGENT_LISTENER_H
 
-#include "agent/link.h"
+#include "agent/conn.h"
 
 /* Embedded in its owner, who sets the callbacks and zeroes the rest, which the agent locks. */
 struct ucm_listener {

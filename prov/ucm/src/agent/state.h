@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /* The inside of an agent, shared by the files of this directory. */
-#ifndef UCM_STATE_H
-#define UCM_STATE_H
+#ifndef UCM_AGENT_STATE_H
+#define UCM_AGENT_STATE_H
 
 #include "agent/agent.h"
 #include "agent/jobs.h"

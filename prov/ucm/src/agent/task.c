@@ -1,10 +1,10 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 #include "agent/task.h"
 
-#include "agent/drive.h"
+#include "agent/progress.h"
 #include "agent/state.h"
+#include "base/macros.h"
 #include "util/log.h"
-#include "util/macros.h"
 
 static void job_run(struct ucm_job *job)
 {

@@ -3,8 +3,8 @@
  * A function of a libfabric object that one of the agent's workers runs with no lock held: at a
  * given time, or when the adapter reports a failure. Calls take the agent's lock themselves.
  */
-#ifndef UCM_TASK_H
-#define UCM_TASK_H
+#ifndef UCM_AGENT_TASK_H
+#define UCM_AGENT_TASK_H
 
 #include "agent/agent.h"
 #include "agent/jobs.h"

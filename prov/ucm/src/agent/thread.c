@@ -4,11 +4,11 @@
 #include <errno.h>
 
 #include "agent/actions.h"
-#include "agent/drive.h"
+#include "agent/progress.h"
 #include "agent/state.h"
 #include "agent/task.h"
+#include "base/macros.h"
 #include "util/log.h"
-#include "util/macros.h"
 #include "util/os.h"
 
 /* How often the CM QP is polled for as long as it cannot be armed. */

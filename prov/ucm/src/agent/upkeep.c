@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 #include "agent/upkeep.h"
 
-#include "agent/drive.h"
+#include "agent/progress.h"
 #include "agent/state.h"
 #include "agent/thread.h"
 #include "base/macros.h"

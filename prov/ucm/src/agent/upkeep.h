@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /* The worker jobs of the CM QP: recovering it, and destroying its address handles. */
-#ifndef UCM_UPKEEP_H
-#define UCM_UPKEEP_H
+#ifndef UCM_AGENT_UPKEEP_H
+#define UCM_AGENT_UPKEEP_H
 
 struct ucm_agent;
 

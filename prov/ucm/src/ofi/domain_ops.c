@@ -1,11 +1,11 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 #include "ofi/domain_ops.h"
 
+#include "ofi/core/mr.h"
+#include "ofi/core/nosys.h"
 #include "ofi/dgram/ep.h"
-#include "ofi/mr.h"
 #include "ofi/msg/atomic.h"
 #include "ofi/msg/rxm.h"
-#include "ofi/nosys.h"
 #include "util/log.h"
 
 static int ep_open(struct fid_domain *fid, struct fi_info *info, struct fid_ep **ep, void *context)

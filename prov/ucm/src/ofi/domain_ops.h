@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /* Opens a domain with the tables that lead to every type of endpoint. */
-#ifndef UCM_DOMAIN_OPS_H
-#define UCM_DOMAIN_OPS_H
+#ifndef UCM_OFI_DOMAIN_OPS_H
+#define UCM_OFI_DOMAIN_OPS_H
 
 #include <rdma/fi_domain.h>
 

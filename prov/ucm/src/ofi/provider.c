@@ -2,15 +2,15 @@
 /* The entry point. Loading opens no device and starts no thread. */
 #include "config.h"
 
-#include "ofi/cq.h"
+#include "ofi/core/cq.h"
+#include "ofi/core/eq.h"
+#include "ofi/core/nosys.h"
 #include "ofi/domain_ops.h"
-#include "ofi/eq.h"
-#include "ofi/info.h"
-#include "ofi/inventory.h"
-#include "ofi/nosys.h"
-#include "ofi/pep.h"
+#include "ofi/ep/pep.h"
+#include "ofi/info/info.h"
 #include "util/log.h"
 #include "util/settings.h"
+#include "verbs/port_cache.h"
 
 static int fabric_trywait(struct fid_fabric *fabric, struct fid **fids, int count)
 {

@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /* Endpoint names in their three forms: native, text, and plain IP address with port. */
-#ifndef UCM_ADDR_H
-#define UCM_ADDR_H
+#ifndef UCM_UTIL_ADDR_H
+#define UCM_UTIL_ADDR_H
 
 #include <netinet/in.h>
 #include <stdbool.h>

@@ -3,7 +3,7 @@
 
 #include <stdatomic.h>
 
-#include "util/macros.h"
+#include "base/macros.h"
 
 /* What the first stuck close leaves for those that follow it. */
 #define RESERVE (300 * UCM_MSEC)

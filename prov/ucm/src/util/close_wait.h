@@ -4,8 +4,8 @@
  * one allowance, so that closing many stuck endpoints takes about as long as closing one. The
  * allowance grows back while nothing waits. Times are in microseconds. Thread-safe.
  */
-#ifndef UCM_CLOSE_WAIT_H
-#define UCM_CLOSE_WAIT_H
+#ifndef UCM_UTIL_CLOSE_WAIT_H
+#define UCM_UTIL_CLOSE_WAIT_H
 
 #include "util/os.h"
 

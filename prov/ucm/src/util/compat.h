@@ -3,8 +3,8 @@
  * Values of libfabric 1.x whose names the headers of 2.x drop or warn about. Programs still pass
  * them, and one binary serves both versions.
  */
-#ifndef UCM_COMPAT_H
-#define UCM_COMPAT_H
+#ifndef UCM_UTIL_COMPAT_H
+#define UCM_UTIL_COMPAT_H
 
 #include <rdma/fabric.h>
 

@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /* Counters of one port, apart from the protocol's own in cm/counters.h. Names are public. */
-#ifndef UCM_COUNTERS_H
-#define UCM_COUNTERS_H
+#ifndef UCM_UTIL_COUNTERS_H
+#define UCM_UTIL_COUNTERS_H
 
 #include <stdatomic.h>
 #include <stdint.h>

@@ -14,8 +14,8 @@
 #include <strings.h>
 #include <unistd.h>
 
+#include "base/macros.h"
 #include "util/log.h"
-#include "util/macros.h"
 #include "util/parse.h"
 
 #define IPOIB_ADDRESS_SIZE 20 /* flags and QP number, then the GID */

@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /* The host's IP addresses and name service. Only programs that use plain names come here. */
-#ifndef UCM_HOST_H
-#define UCM_HOST_H
+#ifndef UCM_UTIL_HOST_H
+#define UCM_UTIL_HOST_H
 
 #include "util/addr.h"
 

@@ -5,8 +5,8 @@
  *
  * A build with --enable-debug aborts on a breach of these rules. No other build checks or aborts.
  */
-#ifndef UCM_LOCK_H
-#define UCM_LOCK_H
+#ifndef UCM_UTIL_LOCK_H
+#define UCM_UTIL_LOCK_H
 
 #include <pthread.h>
 #include <stdbool.h>

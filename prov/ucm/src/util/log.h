@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /* Logging through fi_log(). Bytes that are not printable are escaped, so a message is one line. */
-#ifndef UCM_LOG_H
-#define UCM_LOG_H
+#ifndef UCM_UTIL_LOG_H
+#define UCM_UTIL_LOG_H
 
 #include <stdint.h>
 

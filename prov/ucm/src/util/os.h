@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /* The clock, threads and wake-up descriptors, used as a guest in another's process must. */
-#ifndef UCM_OS_H
-#define UCM_OS_H
+#ifndef UCM_UTIL_OS_H
+#define UCM_UTIL_OS_H
 
 #include <poll.h>
 #include <pthread.h>

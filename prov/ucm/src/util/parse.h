@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /* Numbers as people type them. Nothing here depends on the locale. */
-#ifndef UCM_PARSE_H
-#define UCM_PARSE_H
+#ifndef UCM_UTIL_PARSE_H
+#define UCM_UTIL_PARSE_H
 
 #include <stddef.h>
 #include <stdint.h>

@@ -9,8 +9,8 @@
 #include <string.h>
 #include <strings.h>
 
+#include "base/macros.h"
 #include "util/log.h"
-#include "util/macros.h"
 #include "util/parse.h"
 
 #define HOUR 3600000

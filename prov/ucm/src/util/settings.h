@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /* The FI_UCM_* settings, read from the environment once per process. */
-#ifndef UCM_SETTINGS_H
-#define UCM_SETTINGS_H
+#ifndef UCM_UTIL_SETTINGS_H
+#define UCM_UTIL_SETTINGS_H
 
 #include <stdbool.h>
 #include <stdint.h>

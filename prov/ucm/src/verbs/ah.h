@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /* Counted address handles. Every send in flight holds one, since the adapter may yet read it. */
-#ifndef UCM_AH_H
-#define UCM_AH_H
+#ifndef UCM_VERBS_AH_H
+#define UCM_VERBS_AH_H
 
 #include <sys/queue.h>
 

@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /* Registered memory for the provider's own use. */
-#ifndef UCM_BUFFER_H
-#define UCM_BUFFER_H
+#ifndef UCM_VERBS_BUFFER_H
+#define UCM_VERBS_BUFFER_H
 
 #include <infiniband/verbs.h>
 

@@ -6,9 +6,9 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "base/macros.h"
 #include "util/errors.h"
 #include "util/log.h"
-#include "util/macros.h"
 #include "util/os.h"
 #include "util/settings.h"
 #include "verbs/buffer.h"

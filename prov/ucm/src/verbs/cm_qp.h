@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /* The UD QP that carries connection management. The caller serialises all calls. */
-#ifndef UCM_CM_QP_H
-#define UCM_CM_QP_H
+#ifndef UCM_VERBS_CM_QP_H
+#define UCM_VERBS_CM_QP_H
 
 #include <sys/queue.h>
 

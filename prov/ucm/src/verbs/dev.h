@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /* An open port, and the paths that lead from it. Thread-safe. */
-#ifndef UCM_DEV_H
-#define UCM_DEV_H
+#ifndef UCM_VERBS_DEV_H
+#define UCM_VERBS_DEV_H
 
 #include <limits.h>
 

@@ -2,7 +2,7 @@
 /* These rows come from the source of Linux and rdma-core. Keep ADAPTERS in fi_ucm(7) in step. */
 #include "verbs/driver.h"
 
-#include "util/macros.h"
+#include "base/macros.h"
 
 /* vendor_id is an IEEE OUI on some adapters and a PCI vendor on others. */
 #define OUI_MELLANOX 0x02c9

@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /* What differs by driver and cannot be learnt from the adapter's attributes. */
-#ifndef UCM_DRIVER_H
-#define UCM_DRIVER_H
+#ifndef UCM_VERBS_DRIVER_H
+#define UCM_VERBS_DRIVER_H
 
 #include <infiniband/verbs.h>
 #include <stdbool.h>

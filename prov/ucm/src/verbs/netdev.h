@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /* What the host's network configuration says about a port, beyond what verbs reports. */
-#ifndef UCM_NETDEV_H
-#define UCM_NETDEV_H
+#ifndef UCM_VERBS_NETDEV_H
+#define UCM_VERBS_NETDEV_H
 
 #include <infiniband/verbs.h>
 #include <net/if.h>

@@ -5,9 +5,9 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/macros.h"
 #include "util/errors.h"
 #include "util/lock.h"
-#include "util/macros.h"
 #include "util/os.h"
 #include "util/settings.h"
 #include "verbs/qp.h"

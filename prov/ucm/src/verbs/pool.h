@@ -5,12 +5,12 @@
  *
  *     get -> in use -> park -> parked -> recycle -> dirty -> (work) -> ready -> get
  */
-#ifndef UCM_POOL_H
-#define UCM_POOL_H
+#ifndef UCM_VERBS_POOL_H
+#define UCM_VERBS_POOL_H
 
 #include <sys/queue.h>
 
-#include "verbs/cq_set.h"
+#include "verbs/hwcq.h"
 
 struct ucm_pool;
 struct ucm_bin;

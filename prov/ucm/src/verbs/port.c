@@ -7,9 +7,9 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/macros.h"
 #include "util/errors.h"
 #include "util/log.h"
-#include "util/macros.h"
 #include "util/settings.h"
 #include "verbs/netdev.h"
 

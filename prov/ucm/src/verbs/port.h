@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /* Finds the adapters' ports, and chooses the GIDs and P_Key of each. */
-#ifndef UCM_PORT_H
-#define UCM_PORT_H
+#ifndef UCM_VERBS_PORT_H
+#define UCM_VERBS_PORT_H
 
 #include <infiniband/verbs.h>
 #include <stdbool.h>

@@ -4,9 +4,9 @@
 #include <errno.h>
 #include <string.h>
 
+#include "base/macros.h"
 #include "util/errors.h"
 #include "util/log.h"
-#include "util/macros.h"
 #include "util/os.h"
 #include "util/settings.h"
 

@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /* QP state transitions. Each may take milliseconds, and returns 0 or a negative errno. */
-#ifndef UCM_QP_H
-#define UCM_QP_H
+#ifndef UCM_VERBS_QP_H
+#define UCM_VERBS_QP_H
 
 #include "verbs/dev.h"
 

@@ -3,9 +3,9 @@
 
 #include <errno.h>
 
+#include "base/macros.h"
 #include "util/errors.h"
 #include "util/lock.h"
-#include "util/macros.h"
 
 #define INLINE_STEP 32
 

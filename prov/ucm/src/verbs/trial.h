@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /* Learns what no attribute of an adapter tells, by making QPs. */
-#ifndef UCM_TRIAL_H
-#define UCM_TRIAL_H
+#ifndef UCM_VERBS_TRIAL_H
+#define UCM_VERBS_TRIAL_H
 
 #include <infiniband/verbs.h>
 #include <stdbool.h>

@@ -8,10 +8,10 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "agent/resolver.h"
-#include "agent/resolver_udp.h"
+#include "base/macros.h"
 #include "fuzz.h"
-#include "util/macros.h"
+#include "resolver/resolver.h"
+#include "resolver/udp.h"
 #include "util/os.h"
 
 static const struct ucm_addr answer = { .qpn = 17, .pkey = UCM_PKEY_DEFAULT };

@@ -1,8 +1,8 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 #include <errno.h>
 
+#include "base/macros.h"
 #include "names.h"
-#include "util/macros.h"
 
 #define FULL "ucm://[fe80::2:c903:1:2]:4660/0x123456/7/0x8001/3"
 

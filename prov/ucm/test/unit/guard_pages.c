@@ -6,7 +6,7 @@
 #include <string.h>
 #include <sys/mman.h>
 
-#include "verbs/mr_cache.h"
+#include "mem/mr_cache.h"
 
 #define SIZE ((size_t)1 << 18)
 #define GUARD_INSTALL 102

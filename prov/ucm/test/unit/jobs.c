@@ -2,7 +2,7 @@
 #include <criterion/criterion.h>
 
 #include "agent/jobs.h"
-#include "util/macros.h"
+#include "base/macros.h"
 
 /* A job that stays in its slow call until the test opens its gate. */
 struct gated {

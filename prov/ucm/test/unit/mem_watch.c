@@ -10,7 +10,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include "verbs/mem_watch.h"
+#include "mem/watch.h"
 
 #define SIZE ((size_t)1 << 18)
 #define PRIVATE (MAP_PRIVATE | MAP_ANONYMOUS)

@@ -2,7 +2,7 @@
 #include <criterion/criterion.h>
 #include <errno.h>
 
-#include "util/macros.h"
+#include "base/macros.h"
 #include "util/parse.h"
 
 #define UNTOUCHED 77

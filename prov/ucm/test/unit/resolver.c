@@ -5,11 +5,11 @@
 #include <fcntl.h>
 #include <unistd.h>
 
-#include "agent/resolver.h"
-#include "agent/resolver_cache.h"
-#include "agent/resolver_udp.h"
+#include "base/macros.h"
 #include "names.h"
-#include "util/macros.h"
+#include "resolver/cache.h"
+#include "resolver/resolver.h"
+#include "resolver/udp.h"
 #include "util/os.h"
 #include "util/parse.h"
 

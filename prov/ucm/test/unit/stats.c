@@ -10,11 +10,11 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include "agent/stats.h"
-#include "agent/stats_file.h"
+#include "base/macros.h"
 #include "cm/counters.h"
 #include "names.h"
-#include "util/macros.h"
+#include "stats/file.h"
+#include "stats/stats.h"
 #include "util/os.h"
 
 #define expect_shown(...)                                                   \

@@ -1,8 +1,8 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 #include "ofi/dgram/cm.h"
 
+#include "ofi/core/nosys.h"
 #include "ofi/ep/handle.h"
-#include "ofi/nosys.h"
 #include "util/log.h"
 
 /* What starts the data of a handshake's event. @data_qpn is 0 in an error. */

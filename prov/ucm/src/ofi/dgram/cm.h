@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /* The calls of fi_cm(3) on an FI_EP_DGRAM endpoint: its name, and uDAPL's UD handshake. */
-#ifndef UCM_DGRAM_CM_H
-#define UCM_DGRAM_CM_H
+#ifndef UCM_OFI_DGRAM_CM_H
+#define UCM_OFI_DGRAM_CM_H
 
 #include <rdma/fi_cm.h>
 

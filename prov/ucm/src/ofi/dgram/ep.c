@@ -3,15 +3,15 @@
 
 #include <stdlib.h>
 
+#include "ofi/core/nosys.h"
 #include "ofi/dgram/cm.h"
 #include "ofi/dgram/transfer.h"
 #include "ofi/ep/handle.h"
 #include "ofi/ep/option.h"
-#include "ofi/limits.h"
-#include "ofi/nosys.h"
 #include "util/log.h"
 #include "verbs/buffer.h"
 #include "verbs/qp.h"
+#include "wq/limits.h"
 
 static int dgram_bind(struct ucm_ep *base, struct fid *fid)
 {

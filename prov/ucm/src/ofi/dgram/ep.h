@@ -1,11 +1,11 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /* The FI_EP_DGRAM endpoint: one UD QP, and any number of handshakes through which peers find it. */
-#ifndef UCM_DGRAM_EP_H
-#define UCM_DGRAM_EP_H
+#ifndef UCM_OFI_DGRAM_EP_H
+#define UCM_OFI_DGRAM_EP_H
 
 #include "agent/task.h"
-#include "ofi/av.h"
-#include "ofi/ep/connection.h"
+#include "ofi/core/av.h"
+#include "ofi/ep/conn.h"
 #include "ofi/ep/qp.h"
 
 struct ucm_dgram_ep {

@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /* Posting on the UD QP of an FI_EP_DGRAM endpoint. */
-#ifndef UCM_DGRAM_TRANSFER_H
-#define UCM_DGRAM_TRANSFER_H
+#ifndef UCM_OFI_DGRAM_TRANSFER_H
+#define UCM_OFI_DGRAM_TRANSFER_H
 
 #include "ofi/dgram/ep.h"
 

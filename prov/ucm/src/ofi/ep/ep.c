@@ -2,10 +2,10 @@
 #include "ofi/ep/ep.h"
 
 #include "agent/listener.h"
-#include "ofi/attr.h"
+#include "ofi/core/nosys.h"
 #include "ofi/ep/handle.h"
 #include "ofi/ep/msg_calls.h"
-#include "ofi/nosys.h"
+#include "ofi/info/attr.h"
 #include "util/log.h"
 
 static void side_bind(struct ucm_ep_side *side, struct ucm_cq *cq, uint64_t flags)

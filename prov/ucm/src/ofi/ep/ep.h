@@ -1,13 +1,13 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /* What every type of active endpoint has: its bindings, name, state and lock. */
-#ifndef UCM_EP_EP_H
-#define UCM_EP_EP_H
+#ifndef UCM_OFI_EP_EP_H
+#define UCM_OFI_EP_EP_H
 
 #include <rdma/fi_endpoint.h>
 
 #include "base/macros.h"
-#include "ofi/cq.h"
-#include "ofi/eq.h"
+#include "ofi/core/cq.h"
+#include "ofi/core/eq.h"
 #include "util/lock.h"
 
 struct ucm_ep;

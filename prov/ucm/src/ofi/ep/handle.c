@@ -3,8 +3,8 @@
 
 #include <stdlib.h>
 
+#include "ofi/core/nosys.h"
 #include "ofi/ep/handle_fid.h"
-#include "ofi/nosys.h"
 #include "util/lock.h"
 #include "util/log.h"
 

@@ -4,10 +4,10 @@
  * along with an fi_info, so a handle is looked up in a table of live ones before it is followed.
  * Thread-safe.
  */
-#ifndef UCM_HANDLE_H
-#define UCM_HANDLE_H
+#ifndef UCM_OFI_EP_HANDLE_H
+#define UCM_OFI_EP_HANDLE_H
 
-#include "ofi/ep/connection.h"
+#include "ofi/ep/conn.h"
 
 /* The handles of one passive endpoint: its own, and those of its requests. */
 struct ucm_handle_set {

@@ -4,8 +4,8 @@
  * pass it after the request has lapsed, so no address is ever given out twice. That costs address
  * space, but no memory. The caller serialises these calls.
  */
-#ifndef UCM_HANDLE_FID_H
-#define UCM_HANDLE_FID_H
+#ifndef UCM_OFI_EP_HANDLE_FID_H
+#define UCM_OFI_EP_HANDLE_FID_H
 
 #include <rdma/fabric.h>
 

@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /* The calls of fi_msg(3). Each comes down to the send or recv function of the endpoint's type. */
-#ifndef UCM_EP_MSG_CALLS_H
-#define UCM_EP_MSG_CALLS_H
+#ifndef UCM_OFI_EP_MSG_CALLS_H
+#define UCM_OFI_EP_MSG_CALLS_H
 
 #include <rdma/fi_endpoint.h>
 

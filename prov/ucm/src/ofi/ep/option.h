@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /* Passing the values of fi_getopt() and fi_setopt(). */
-#ifndef UCM_OPTION_H
-#define UCM_OPTION_H
+#ifndef UCM_OFI_EP_OPTION_H
+#define UCM_OFI_EP_OPTION_H
 
 #include <stddef.h>
 

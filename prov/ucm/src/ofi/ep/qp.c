@@ -1,9 +1,9 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 #include "ofi/ep/qp.h"
 
-#include "ofi/limits.h"
 #include "util/log.h"
 #include "verbs/qp.h"
+#include "wq/limits.h"
 
 #define FLUSH_MAX (250 * UCM_MSEC)
 

@@ -1,10 +1,10 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /* The QP of an endpoint whose operations go straight to the adapter, with its two work queues. */
-#ifndef UCM_EP_QP_H
-#define UCM_EP_QP_H
+#ifndef UCM_OFI_EP_QP_H
+#define UCM_OFI_EP_QP_H
 
 #include "ofi/ep/ep.h"
-#include "ofi/queue.h"
+#include "wq/wq.h"
 
 struct ucm_ep_qp {
 	struct ucm_qp *qp; /* NULL until the endpoint is enabled */

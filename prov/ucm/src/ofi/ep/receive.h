@@ -1,12 +1,12 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /* What a receive goes through on its way to a QP, whatever the endpoint. */
-#ifndef UCM_EP_RECEIVE_H
-#define UCM_EP_RECEIVE_H
+#ifndef UCM_OFI_EP_RECEIVE_H
+#define UCM_OFI_EP_RECEIVE_H
 
-#include "ofi/attr.h"
 #include "ofi/ep/ep.h"
 #include "ofi/ep/sge.h"
-#include "ofi/queue.h"
+#include "ofi/info/attr.h"
+#include "wq/wq.h"
 
 /*
  * Writes the entries of @buffers, less their first @prefix bytes, to @sges and fills in @post.

@@ -1,13 +1,13 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /* From libfabric's buffers and descriptors to the adapter's scatter-gather entries. */
-#ifndef UCM_SGE_H
-#define UCM_SGE_H
+#ifndef UCM_OFI_EP_SGE_H
+#define UCM_OFI_EP_SGE_H
 
 #include <sys/uio.h>
 
-#include "ofi/mr.h"
+#include "base/macros.h"
+#include "ofi/core/mr.h"
 #include "util/log.h"
-#include "util/macros.h"
 #include "verbs/port.h"
 
 /* The buffers of one operation. */

@@ -1,13 +1,13 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /* What a send, RMA or atomic operation goes through on its way to a QP, whatever the endpoint. */
-#ifndef UCM_EP_TRANSMIT_H
-#define UCM_EP_TRANSMIT_H
+#ifndef UCM_OFI_EP_TRANSMIT_H
+#define UCM_OFI_EP_TRANSMIT_H
 
 #include <endian.h>
 
 #include "ofi/ep/ep.h"
 #include "ofi/ep/sge.h"
-#include "ofi/queue.h"
+#include "wq/wq.h"
 
 /* Marks an operation of the fi_inject() family, which is reported only if it fails. */
 #define UCM_SILENT (UINT64_C(1) << 63)

@@ -3,9 +3,9 @@
 
 #include <string.h>
 
+#include "base/macros.h"
 #include "ofi/msg/transfer.h"
 #include "util/log.h"
-#include "util/macros.h"
 
 #define FAMILY_PLAIN 0
 

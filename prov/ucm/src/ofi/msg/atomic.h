@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /* The calls of fi_atomic(3), for the one-element operations that an adapter has. */
-#ifndef UCM_ATOMIC_H
-#define UCM_ATOMIC_H
+#ifndef UCM_OFI_MSG_ATOMIC_H
+#define UCM_OFI_MSG_ATOMIC_H
 
 #include <rdma/fi_atomic.h>
 

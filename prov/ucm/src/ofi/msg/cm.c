@@ -2,9 +2,9 @@
 #include "ofi/msg/cm.h"
 
 #include "agent/listener.h"
+#include "ofi/core/nosys.h"
 #include "ofi/ep/handle.h"
 #include "ofi/msg/events.h"
-#include "ofi/nosys.h"
 #include "util/log.h"
 
 /* What a connect and an accept have in common. */

@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /* The calls of fi_cm(3) on an FI_EP_MSG endpoint. */
-#ifndef UCM_MSG_CM_H
-#define UCM_MSG_CM_H
+#ifndef UCM_OFI_MSG_CM_H
+#define UCM_OFI_MSG_CM_H
 
 #include <rdma/fi_cm.h>
 

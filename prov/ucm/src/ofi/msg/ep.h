@@ -1,9 +1,9 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /* The FI_EP_MSG endpoint: one RC QP and the one connection that it makes or accepts. */
-#ifndef UCM_MSG_EP_H
-#define UCM_MSG_EP_H
+#ifndef UCM_OFI_MSG_EP_H
+#define UCM_OFI_MSG_EP_H
 
-#include "ofi/ep/connection.h"
+#include "ofi/ep/conn.h"
 #include "ofi/ep/qp.h"
 #include "ofi/msg/srx.h"
 

@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /* What an FI_EP_MSG endpoint does when its link or its work queues have something to report. */
-#ifndef UCM_MSG_EVENTS_H
-#define UCM_MSG_EVENTS_H
+#ifndef UCM_OFI_MSG_EVENTS_H
+#define UCM_OFI_MSG_EVENTS_H
 
 #include "ofi/msg/ep.h"
 

@@ -4,11 +4,11 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/macros.h"
+#include "ofi/core/nosys.h"
 #include "ofi/ep/option.h"
 #include "ofi/msg/ep.h"
-#include "ofi/nosys.h"
 #include "util/log.h"
-#include "util/macros.h"
 #include "verbs/qp.h"
 
 static int peer_connect_set(struct ucm_msg_ep *ep, const void *buf, size_t len)

@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /* fi_getopt() and fi_setopt() of an FI_EP_MSG endpoint. */
-#ifndef UCM_MSG_OPT_H
-#define UCM_MSG_OPT_H
+#ifndef UCM_OFI_MSG_OPT_H
+#define UCM_OFI_MSG_OPT_H
 
 #include <rdma/fi_endpoint.h>
 

@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /* The calls of fi_rma(3). */
-#ifndef UCM_RMA_H
-#define UCM_RMA_H
+#ifndef UCM_OFI_MSG_RMA_H
+#define UCM_OFI_MSG_RMA_H
 
 #include <rdma/fi_rma.h>
 

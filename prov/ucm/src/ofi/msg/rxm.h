@@ -4,8 +4,8 @@
  * sender stays within the receives that its peer has posted, and so never waits for the adapter's
  * receiver-not-ready timer.
  */
-#ifndef UCM_MSG_RXM_H
-#define UCM_MSG_RXM_H
+#ifndef UCM_OFI_MSG_RXM_H
+#define UCM_OFI_MSG_RXM_H
 
 #include "ofi/msg/ep.h"
 

@@ -4,12 +4,12 @@
 #include <errno.h>
 #include <stdlib.h>
 
-#include "ofi/attr.h"
+#include "base/macros.h"
+#include "ofi/core/nosys.h"
 #include "ofi/ep/sge.h"
-#include "ofi/nosys.h"
+#include "ofi/info/attr.h"
 #include "util/errors.h"
 #include "util/log.h"
-#include "util/macros.h"
 
 /* A slot stays taken until its completion is polled, which bounds what a CQ can be sent. */
 static void slot_claim(struct ucm_srq_owner *owner, uint64_t wr_id, struct ucm_op *op)

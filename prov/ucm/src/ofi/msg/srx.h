@@ -1,11 +1,11 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /* Shared receive contexts. A receive completes on the CQ of the endpoint that took it. */
-#ifndef UCM_SRX_H
-#define UCM_SRX_H
+#ifndef UCM_OFI_MSG_SRX_H
+#define UCM_OFI_MSG_SRX_H
 
-#include "ofi/domain.h"
-#include "ofi/ledger.h"
+#include "ofi/core/domain.h"
 #include "util/lock.h"
+#include "wq/swcq.h"
 
 struct ucm_srx {
 	struct fid_ep fid;

@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /* Posting on the RC QP of an FI_EP_MSG endpoint. */
-#ifndef UCM_MSG_TRANSFER_H
-#define UCM_MSG_TRANSFER_H
+#ifndef UCM_OFI_MSG_TRANSFER_H
+#define UCM_OFI_MSG_TRANSFER_H
 
 #include "ofi/ep/transmit.h"
 #include "ofi/msg/ep.h"

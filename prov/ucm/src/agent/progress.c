@@ -1,0 +1,260 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+#include "agent/progress.h"
+
+#include <sched.h>
+#include <string.h>
+
+#include "agent/state.h"
+#include "agent/upkeep.h"
+#include "base/macros.h"
+#include "util/os.h"
+
+/*
+ * An application thread that drives the agent holds a lease on the CM QP: it need not arm it,
+ * nor tell anyone when it stops. The progress thread looks in when the lease ends, so this is
+ * the longest that a datagram or a timer waits after the application has turned to other work.
+ */
+#define LEASE (10 * UCM_MSEC)
+/*
+ * An application that makes call after call will make another, so in such a burst the CM QP is
+ * polled and flushed only once in a while, and each post carries several datagrams.
+ */
+#define BURST_CALLS 4
+#define BATCH_TIME (4 * UCM_MSEC)
+#define BATCH_DATAGRAMS 32
+/* For this long after a datagram another is likely, and polling for it beats being woken. */
+#define SPIN_TIME UCM_MSEC
+
+void ucm_agent_lock(struct ucm_agent *agent)
+{
+	ucm_lock(&agent->lock);
+	agent->now = ucm_now();
+}
+
+static void datagram_received(void *arg, const struct ucm_path *from, uint32_t qpn,
+                              const uint8_t *bytes, size_t len)
+{
+	struct ucm_agent *agent = arg;
+	struct ucm_cm_route route = {
+		.qpn = qpn,
+		.lid = from->lid,
+		.sl = from->sl,
+		.encap = from->encap,
+	};
+
+	memcpy(route.gid, from->gid, sizeof(route.gid));
+	memcpy(route.local_gid, from->local_gid, sizeof(route.local_gid));
+	ucm_cm_receive(agent->cm, &route, bytes, len, agent->now);
+}
+
+void ucm_agent_service(struct ucm_agent *agent)
+{
+	if (!agent->dead && ucm_cm_qp_receive(&agent->cm_qp, datagram_received, agent))
+		agent->traffic_at = agent->now;
+	agent->received_at = agent->now;
+	if (ucm_cm_next_timer(agent->cm) <= agent->now)
+		ucm_cm_expire(agent->cm, agent->now);
+}
+
+void ucm_agent_arm(struct ucm_agent *agent)
+{
+	if (!agent->cm_qp.armed && !agent->dead) {
+		ucm_cm_qp_arm(&agent->cm_qp);
+		ucm_agent_service(agent);
+	}
+}
+
+uint64_t ucm_agent_next_timer(struct ucm_agent *agent)
+{
+	uint64_t next = MIN(ucm_cm_next_timer(agent->cm), ucm_resolver_next_timer(agent->resolver));
+
+	next = MIN(next, ucm_timers_next(&agent->jobs.timers));
+	if (!ucm_job_is_pending(&agent->pool_job))
+		next = MIN(next, ucm_pool_next_timer(agent->pool));
+	if (!agent->dead)
+		next = MIN(next, ucm_cm_qp_next_timer(&agent->cm_qp, agent->now));
+	return next;
+}
+
+size_t ucm_agent_unconfirmed(struct ucm_agent *agent)
+{
+	if (agent->dead)
+		return 0;
+	return ucm_cm_closing(agent->cm) + agent->unsent + !ucm_cm_qp_is_idle(&agent->cm_qp);
+}
+
+uint64_t ucm_agent_covered_until(const struct ucm_agent *agent)
+{
+	/* Without traffic the thread does better to watch too than to keep looking in. */
+	uint64_t until = agent->traffic_at + 2 * LEASE;
+
+	if (!agent->waiters)
+		until = MIN(until, agent->driven_at + LEASE);
+	return until > agent->now ? until : 0;
+}
+
+static void thread_kick(struct ucm_agent *agent)
+{
+	if (agent->thread_wakes_at)
+		ucm_signal_raise(agent->kick_fd);
+	agent->thread_wakes_at = 0;
+}
+
+/* Kicks the thread if it would oversleep a timer or a datagram, or has a new socket to watch. */
+static void thread_alert(struct ucm_agent *agent)
+{
+	const bool watched = agent->cm_qp.armed && (agent->waiters || agent->thread_watches);
+	const uint64_t needed =
+	        watched || agent->dead ? MAX(ucm_agent_next_timer(agent), agent->now) : agent->now;
+
+	if ((needed != UCM_NEVER && agent->thread_wakes_at > needed + 2 * LEASE) ||
+	    agent->resolver_fd != ucm_resolver_fd(agent->resolver))
+		thread_kick(agent);
+}
+
+/*
+ * Services on an application thread, and lets the progress thread sleep on. Moving its alarm is
+ * one system call, while its looking in takes a processor from this process or a neighbour.
+ */
+static void service_and_renew(struct ucm_agent *agent)
+{
+	uint64_t until;
+
+	ucm_agent_service(agent);
+	agent->driven_at = agent->now;
+	if (!agent->thread_stands_aside || !agent->thread_wakes_at)
+		return;
+	/* The resolver's timers are the only ones that the application does not run. */
+	until = MIN(ucm_agent_covered_until(agent), ucm_resolver_next_timer(agent->resolver));
+	if (until >= agent->thread_wakes_at + BATCH_TIME) {
+		ucm_alarm_set(agent->lease_fd, until);
+		agent->thread_wakes_at = until;
+	}
+}
+
+static bool may_batch(const struct ucm_agent *agent)
+{
+	return agent->now - agent->flushed_at < BATCH_TIME &&
+	       agent->cm_qp.backlog_count < BATCH_DATAGRAMS;
+}
+
+static void flush(struct ucm_agent *agent)
+{
+	agent->flushed_at = agent->now;
+	if (agent->cm_qp.backlog_count)
+		agent->traffic_at = agent->now;
+	if (!agent->dead)
+		ucm_cm_qp_flush(&agent->cm_qp);
+}
+
+void ucm_agent_settle(struct ucm_agent *agent)
+{
+	if (agent->burst < BURST_CALLS || !may_batch(agent))
+		flush(agent);
+	if (ucm_pool_next_timer(agent->pool) <= agent->now && !ucm_job_is_pending(&agent->pool_job))
+		ucm_job_submit(&agent->jobs, &agent->pool_job, false);
+	ucm_jobs_expire(&agent->jobs, agent->now);
+	ucm_upkeep_schedule(agent);
+	ucm_jobs_hand_over(&agent->jobs, true);
+	thread_alert(agent);
+}
+
+void ucm_agent_unlock(struct ucm_agent *agent)
+{
+	ucm_agent_settle(agent);
+	ucm_unlock(&agent->lock);
+}
+
+static void quick_jobs_run(struct ucm_agent *agent)
+{
+	if (!agent->cm_qp.backlog_count)
+		agent->flushed_at = agent->now;
+	agent->driven_at = agent->now;
+	while (!TAILQ_EMPTY(&agent->jobs.quick)) {
+		if (!may_batch(agent))
+			flush(agent);
+		/* Should the job stall after all, the other threads carry on. */
+		ucm_jobs_hand_over(&agent->jobs, false);
+		thread_alert(agent);
+		ucm_jobs_run_quick(&agent->jobs);
+		agent->driven_at = agent->now;
+	}
+}
+
+static void drive(struct ucm_agent *agent)
+{
+	if (agent->waiters)
+		ucm_agent_arm(agent);
+	quick_jobs_run(agent);
+	ucm_agent_unlock(agent);
+}
+
+void ucm_agent_finish(struct ucm_agent *agent)
+{
+	/* A thread that waits meanwhile may be waiting for the answer. */
+	if (agent->waiters || agent->now - agent->driven_at > BATCH_TIME)
+		agent->burst = 0;
+	else if (agent->burst < BURST_CALLS)
+		agent->burst++;
+	if (agent->now - agent->received_at > BATCH_TIME)
+		service_and_renew(agent);
+	drive(agent);
+}
+
+bool ucm_agent_poll(struct ucm_agent *agent)
+{
+	bool busy, stuck;
+
+	/* Whoever has the lock is doing this work, or will be followed by another poll. */
+	if (!ucm_trylock(&agent->lock))
+		return false;
+	agent->now = ucm_now();
+	service_and_renew(agent);
+	busy = agent->now - agent->traffic_at < SPIN_TIME;
+	stuck = !busy && agent->handshakes;
+	agent->burst = 0;
+	drive(agent);
+	/* MPI libraries spin here on a connect, and the peer may be waiting for this processor. */
+	if (stuck)
+		sched_yield();
+	return busy;
+}
+
+int ucm_agent_wait_begin(struct ucm_agent *agent)
+{
+	int fd;
+
+	ucm_agent_lock(agent);
+	ucm_agent_arm(agent);
+	quick_jobs_run(agent);
+	agent->burst = 0;
+	agent->waiters++;
+	/* Another thread may have taken the event while a job ran. */
+	ucm_agent_arm(agent);
+	fd = agent->dead ? -1 : agent->cm_qp.channel->fd;
+	ucm_agent_unlock(agent);
+	return fd;
+}
+
+void ucm_agent_wait_end(struct ucm_agent *agent, bool readable)
+{
+	ucm_agent_lock(agent);
+	agent->waiters--;
+	if (readable) {
+		ucm_cm_qp_disarm(&agent->cm_qp);
+		ucm_agent_service(agent);
+	}
+	drive(agent);
+}
+
+void ucm_agent_yield(struct ucm_agent *agent)
+{
+	ucm_agent_lock(agent);
+	ucm_agent_arm(agent);
+	quick_jobs_run(agent);
+	agent->burst = 0;
+	agent->driven_at = 0;
+	if (!agent->thread_watches && !agent->waiters && !agent->dead)
+		thread_kick(agent);
+	ucm_agent_unlock(agent);
+}

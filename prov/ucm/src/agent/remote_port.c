@@ -1,0 +1,253 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+#include "agent/remote_port.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#include "agent/progress.h"
+#include "base/macros.h"
+#include "util/os.h"
+
+#define UNSENT_MAX 4096
+/* While messages to a port are being repeated, its handle is made anew after 1, 2, 4, 8, 8... s. */
+#define RENEW_INTERVAL UCM_SECOND
+#define RENEW_DOUBLINGS 3U
+/*
+ * A call that costs no more than a few hand-overs gains nothing from one, however many calls wait
+ * behind it. A busy host makes hand-overs slow, so the allowance has a ceiling.
+ */
+#define CHEAP_HAND_OVERS 8
+#define CHEAP_MAX 1500
+/* Below this it is not worth a hand-over if there is nothing for it to overlap with. */
+#define COST_TOLERABLE (5 * UCM_MSEC)
+#define COST_STALL (100 * UCM_MSEC)
+
+/* Passes what waited to the CM QP, or drops it if there is no handle to send it with. */
+static void unsent_release(struct ucm_remote *remote, struct ucm_ah *ah)
+{
+	struct ucm_agent *agent = remote->agent;
+
+	agent->unsent -= remote->unsent_count;
+	for (; remote->unsent_count; remote->unsent_count--) {
+		struct ucm_datagram *datagram = STAILQ_FIRST(&remote->unsent);
+
+		STAILQ_REMOVE_HEAD(&remote->unsent, link);
+		if (ah) {
+			ucm_cm_qp_queue(&agent->cm_qp, datagram, ah);
+		} else {
+			ucm_count(&agent->dev.counters->drop_unsent);
+			free(datagram);
+		}
+	}
+}
+
+static void remote_free(struct ucm_remote *remote)
+{
+	unsent_release(remote, NULL);
+	HASH_DEL(remote->agent->remotes, remote);
+	ucm_ah_put_later(remote->ah, &remote->agent->cm_qp.unused);
+	free(remote);
+}
+
+void ucm_remote_put(struct ucm_remote *remote)
+{
+	if (!--remote->refs)
+		remote_free(remote);
+}
+
+void ucm_remotes_clear(struct ucm_agent *agent)
+{
+	for (struct ucm_remote *remote = agent->remotes, *next; remote; remote = next) {
+		next = remote->hh.next;
+		remote_free(remote);
+	}
+}
+
+/* Drops the lock while it makes the handle. On failure it keeps the old one, and returns NULL. */
+static struct ucm_ah *ah_replace(struct ucm_remote *remote)
+{
+	struct ucm_agent *agent = remote->agent;
+	struct ucm_ah *ah = NULL;
+
+	ucm_unlock(&agent->lock);
+	/* Failure is loss: the next resend tries again. */
+	(void)ucm_ah_create(&agent->dev, agent->cm_qp.pd, &remote->path, &ah);
+	ucm_agent_lock(agent);
+	if (ah) {
+		ucm_ah_put_later(remote->ah, &agent->cm_qp.unused);
+		remote->ah = ah;
+	}
+	return ah;
+}
+
+static void ah_job_run(struct ucm_job *job)
+{
+	struct ucm_remote *remote = ucm_container_of(job, struct ucm_remote, ah_job);
+
+	unsent_release(remote, ah_replace(remote));
+}
+
+static void ah_job_done(struct ucm_job *job)
+{
+	ucm_remote_put(ucm_container_of(job, struct ucm_remote, ah_job));
+}
+
+static void renew_job_run(struct ucm_job *job)
+{
+	struct ucm_remote *remote = ucm_container_of(job, struct ucm_remote, renew_job);
+
+	(void)ah_replace(remote);
+	remote->renew_at = remote->agent->now + (RENEW_INTERVAL << remote->renewals);
+}
+
+static void renew_job_done(struct ucm_job *job)
+{
+	ucm_remote_put(ucm_container_of(job, struct ucm_remote, renew_job));
+}
+
+static struct ucm_remote *remote_get(struct ucm_agent *agent, const struct ucm_path *path)
+{
+	struct ucm_remote *remote;
+
+	ucm_count(&agent->dev.counters->ah_requests);
+	HASH_FIND(hh, agent->remotes, path, sizeof(*path), remote);
+	if (remote) {
+		remote->refs++;
+		return remote;
+	}
+	remote = malloc(sizeof(*remote));
+	if (!remote)
+		return NULL;
+	*remote = (struct ucm_remote){
+		.path = *path,
+		.agent = agent,
+		.refs = 1,
+		.ah_job = { .run = ah_job_run, .done = ah_job_done },
+		.renew_job = { .run = renew_job_run,
+		               .done = renew_job_done,
+		               .lane = &agent->renew_lane },
+		.cost = UCM_NEVER,
+	};
+	STAILQ_INIT(&remote->unsent);
+	TAILQ_INIT(&remote->lane.waiting);
+	HASH_ADD(hh, agent->remotes, path, sizeof(remote->path), remote);
+	if (remote->hh.tbl)
+		return remote;
+	free(remote);
+	return NULL;
+}
+
+void *ucm_contact_open(void *host, const struct ucm_cm_route *route)
+{
+	struct ucm_agent *agent = host;
+	struct ucm_contact *peer = malloc(sizeof(*peer));
+	struct ucm_path path = {
+		.lid = agent->dev.lid_routed ? route->lid : 0,
+		.sl = route->sl,
+		.encap = route->encap,
+	};
+
+	if (!peer)
+		return NULL;
+	memcpy(path.gid, route->gid, sizeof(path.gid));
+	memcpy(path.local_gid, route->local_gid, sizeof(path.local_gid));
+	*peer = (struct ucm_contact){ .remote = remote_get(agent, &path),
+		                      .qpn = route->qpn,
+		                      .refs = 1 };
+	if (peer->remote)
+		return peer;
+	free(peer);
+	return NULL;
+}
+
+void ucm_contact_close(void *host, void *handle)
+{
+	struct ucm_contact *peer = handle;
+
+	if (--peer->refs)
+		return;
+	ucm_remote_put(peer->remote);
+	free(peer);
+}
+
+uint8_t ucm_contact_mtu(void *host, void *handle)
+{
+	struct ucm_agent *agent = host;
+	const struct ucm_contact *peer = handle;
+
+	return (uint8_t)ucm_dev_path_mtu(&agent->dev, &peer->remote->path);
+}
+
+/* A RoCE handle holds the next hop's MAC address, and no event tells when that changes. */
+void ucm_contact_repeating(void *host, void *handle)
+{
+	struct ucm_agent *agent = host;
+	struct ucm_remote *remote = ((struct ucm_contact *)handle)->remote;
+
+	if (!remote->renew_at) {
+		remote->renew_at = agent->now + RENEW_INTERVAL;
+		remote->renewals = 0;
+	}
+	if (agent->dev.lid_routed || agent->dead || !remote->ah || agent->now < remote->renew_at ||
+	    ucm_job_is_pending(&remote->renew_job))
+		return;
+	if (agent->now - remote->renew_at > RENEW_INTERVAL << RENEW_DOUBLINGS)
+		remote->renewals = 0;
+	remote->renewals = MIN(remote->renewals + 1, RENEW_DOUBLINGS);
+	remote->refs++;
+	ucm_job_submit(&agent->jobs, &remote->renew_job, false);
+}
+
+void ucm_contact_send(void *host, void *handle, const void *bytes, size_t len)
+{
+	struct ucm_agent *agent = host;
+	const struct ucm_contact *peer = handle;
+	struct ucm_remote *remote = peer->remote;
+	struct ucm_datagram *datagram = NULL;
+
+	if (!agent->dead && remote->unsent_count < UNSENT_MAX)
+		datagram = malloc(sizeof(*datagram) + len);
+	if (!datagram) {
+		ucm_count(&agent->dev.counters->drop_unsent);
+		return;
+	}
+	datagram->qpn = peer->qpn;
+	datagram->len = (uint32_t)len;
+	memcpy(datagram->bytes, bytes, len);
+	if (ucm_ah_is_current(remote->ah, &agent->dev)) {
+		ucm_cm_qp_queue(&agent->cm_qp, datagram, remote->ah);
+		return;
+	}
+
+	STAILQ_INSERT_TAIL(&remote->unsent, datagram, link);
+	remote->unsent_count++;
+	agent->unsent++;
+	if (!ucm_job_is_pending(&remote->ah_job)) {
+		remote->refs++;
+		ucm_job_submit(&agent->jobs, &remote->ah_job, false);
+	}
+}
+
+void ucm_remote_note_handshake(struct ucm_remote *remote)
+{
+	remote->renew_at = 0;
+}
+
+bool ucm_remote_is_quick(const struct ucm_remote *remote)
+{
+	const struct ucm_agent *agent = remote->agent;
+
+	if (agent->handshakes <= 1)
+		return remote->cost < COST_TOLERABLE;
+	return remote->cost < MIN(CHEAP_HAND_OVERS * agent->jobs.hand_over_time, CHEAP_MAX);
+}
+
+void ucm_remote_note_cost(struct ucm_remote *remote, uint64_t cost)
+{
+	/* A thread that was merely preempted looks slow once, so short of a stall it takes several.
+	 */
+	if (cost < remote->cost || cost > COST_STALL)
+		remote->cost = cost;
+	else
+		remote->cost = MIN(cost, remote->cost + remote->cost / 2 + 1);
+}

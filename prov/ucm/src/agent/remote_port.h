@@ -1,0 +1,56 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/*
+ * What the agent keeps for each remote port: the address handle of its datagrams, and how long
+ * verbs calls about it take. All peers on that port share it. Every call needs the agent's lock.
+ */
+#ifndef UCM_AGENT_REMOTE_PORT_H
+#define UCM_AGENT_REMOTE_PORT_H
+
+#include <uthash.h>
+
+#include "agent/state.h"
+
+struct ucm_remote {
+	struct ucm_path path;
+	UT_hash_handle hh;
+	struct ucm_agent *agent;
+	unsigned int refs;
+	struct ucm_ah *ah;
+	struct ucm_job ah_job;
+	struct ucm_datagram_list unsent; /* waiting for ah_job */
+	size_t unsent_count;
+	struct ucm_job renew_job; /* replaces a handle that may lead nowhere */
+	uint64_t renew_at;        /* no sooner than this; 0 while the handle is not in doubt */
+	unsigned int renewals;    /* in close succession */
+	struct ucm_lane lane;
+	uint64_t cost; /* of connecting a QP to it; UCM_NEVER until one has been */
+};
+
+/* The engine's peer: one CM QP on a remote port. */
+struct ucm_contact {
+	struct ucm_remote *remote;
+	uint32_t qpn;
+	unsigned int refs; /* the engine's, and one for each link; ucm_contact_close() drops one */
+	atomic_bool
+	        activity; /* an RC operation with it has succeeded since the engine last asked */
+};
+
+/* These five are actions of the engine. */
+void *ucm_contact_open(void *host, const struct ucm_cm_route *route);
+void ucm_contact_close(void *host, void *handle);
+uint8_t ucm_contact_mtu(void *host, void *handle);
+void ucm_contact_repeating(void *host, void *handle);
+void ucm_contact_send(void *host, void *handle, const void *bytes, size_t len);
+
+void ucm_remote_put(struct ucm_remote *remote);
+/* Frees the remotes that were left to their jobs. The workers must have stopped. */
+void ucm_remotes_clear(struct ucm_agent *agent);
+
+/* A handshake has finished, so the address handle works. */
+void ucm_remote_note_handshake(struct ucm_remote *remote);
+
+/* Whether an application thread should make a QP transition for @remote itself. */
+bool ucm_remote_is_quick(const struct ucm_remote *remote);
+void ucm_remote_note_cost(struct ucm_remote *remote, uint64_t cost);
+
+#endif

@@ -1,0 +1,406 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+#include "ofi/core/cq.h"
+
+#include <errno.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/epoll.h>
+#include <unistd.h>
+
+#include "base/macros.h"
+#include "ofi/core/nosys.h"
+#include "util/log.h"
+#include "util/os.h"
+#include "wq/send_check.h"
+
+/* Each format is a prefix of the next. */
+static void entry_write(const struct ucm_op *op, size_t size, void *out)
+{
+	((struct fi_cq_entry *)out)->op_context = op->context;
+	if (size >= sizeof(struct fi_cq_msg_entry)) {
+		((struct fi_cq_msg_entry *)out)->flags = op->flags;
+		((struct fi_cq_msg_entry *)out)->len = op->len;
+	}
+	if (size >= sizeof(struct fi_cq_data_entry)) {
+		((struct fi_cq_data_entry *)out)->buf = op->buf;
+		((struct fi_cq_data_entry *)out)->data = op->data;
+	}
+	if (size >= sizeof(struct fi_cq_tagged_entry))
+		((struct fi_cq_tagged_entry *)out)->tag = 0;
+}
+
+static void done_remove(struct ucm_ledger *ledger)
+{
+	struct ucm_op *op = STAILQ_FIRST(&ledger->done);
+
+	STAILQ_REMOVE_HEAD(&ledger->done, link);
+	ledger->done_count--;
+	ucm_op_put(ledger, op);
+}
+
+void ucm_cq_free_later(struct ucm_cq *cq, struct ucm_cq_keepsake *keepsake, void *block)
+{
+	keepsake->block = block;
+	ucm_ledger_lock(&cq->ledger);
+	SLIST_INSERT_HEAD(&cq->keepsakes, keepsake, link);
+	ucm_ledger_unlock(&cq->ledger);
+}
+
+/* These three need the lock. */
+static void keepsakes_free(struct ucm_cq *cq)
+{
+	const struct ucm_cq_keepsake *keepsake;
+
+	while ((keepsake = SLIST_FIRST(&cq->keepsakes))) {
+		SLIST_REMOVE_HEAD(&cq->keepsakes, link);
+		free(keepsake->block);
+	}
+}
+
+static inline void done_fill(struct ucm_ledger *ledger, size_t wanted)
+{
+	while (ledger->done_count < wanted && ucm_ledger_drain(ledger))
+		continue;
+}
+
+static inline ssize_t entries_take(struct ucm_cq *cq, void *buf, size_t count, fi_addr_t *sources)
+{
+	struct ucm_ledger *ledger = &cq->ledger;
+	const struct ucm_op *op;
+	size_t taken = 0;
+
+	done_fill(ledger, MAX(count, 1));
+	for (; (op = STAILQ_FIRST(&ledger->done)) && !op->err && taken < count; taken++) {
+		entry_write(op, cq->entry_size, (char *)buf + taken * cq->entry_size);
+		if (sources)
+			sources[taken] = op->source;
+		done_remove(ledger);
+	}
+	if (taken || (op && !op->err))
+		return (ssize_t)taken;
+	if (op)
+		return -FI_EAVAIL;
+	keepsakes_free(cq);
+	if (!ledger->poll_failed)
+		return -FI_EAGAIN;
+	ledger->poll_failed = false;
+	return ucm_fail(-FI_EIO, "%s: ibv_poll_cq failed", cq->domain->dev->port.name);
+}
+
+static inline ssize_t cq_readfrom(struct fid_cq *fid, void *buf, size_t count, fi_addr_t *sources)
+{
+	struct ucm_cq *cq = ucm_container_of(fid, struct ucm_cq, fid);
+	ssize_t ret;
+
+	if (count && !buf)
+		return ucm_fail(-FI_EINVAL, "no place for the completions");
+	ucm_ledger_lock_fast(&cq->ledger);
+	ret = entries_take(cq, buf, count, sources);
+	ucm_ledger_unlock_fast(&cq->ledger);
+	return ret;
+}
+
+static ssize_t cq_read(struct fid_cq *fid, void *buf, size_t count)
+{
+	return cq_readfrom(fid, buf, count, NULL);
+}
+
+static ssize_t cq_readerr(struct fid_cq *fid, struct fi_cq_err_entry *out, uint64_t flags)
+{
+	struct ucm_cq *cq = ucm_container_of(fid, struct ucm_cq, fid);
+	const bool has_size = FI_VERSION_GE(cq->domain->fabric->fid.api_version, FI_VERSION(1, 5));
+	const struct ucm_op *op;
+	ssize_t ret = -FI_EAGAIN;
+
+	if (!out)
+		return ucm_fail(-FI_EINVAL, "no place for the error entry");
+	ucm_ledger_lock(&cq->ledger);
+	done_fill(&cq->ledger, 1);
+	op = STAILQ_FIRST(&cq->ledger.done);
+	if (op && op->err) {
+		out->op_context = op->context;
+		out->flags = op->flags;
+		out->len = op->len;
+		out->buf = op->buf;
+		out->data = op->data;
+		out->tag = 0;
+		out->olen = op->overflow;
+		out->err = op->err;
+		out->prov_errno = ucm_error_log_add(&cq->error_log, (int)op->status, &op->peer);
+		if (!has_size || !out->err_data_size)
+			out->err_data = NULL;
+		if (has_size)
+			out->err_data_size = 0;
+		done_remove(&cq->ledger);
+		ret = 1;
+	}
+	ucm_ledger_unlock(&cq->ledger);
+	return ret;
+}
+
+/* Needs the lock. Returns 0 if wait_fd will announce the next completion, else -FI_EAGAIN. */
+static int sleep_prepare(struct ucm_cq *cq)
+{
+	struct ucm_ledger *ledger = &cq->ledger;
+	int err;
+
+	if (ledger->done_count)
+		return -FI_EAGAIN;
+	err = ucm_cq_set_arm(&ledger->set);
+	if (err)
+		return err;
+	done_fill(ledger, 1);
+	if (ledger->done_count || ledger->poll_failed)
+		return -FI_EAGAIN;
+	/* Other sleepers may have yet to see an fi_cq_signal(). */
+	if (!ledger->wakeup.sleepers || !cq->signalled)
+		ucm_wakeup_clear(&ledger->wakeup);
+	return 0;
+}
+
+static void sleep_abandon(void *arg)
+{
+	struct ucm_ledger *ledger = arg;
+
+	ucm_ledger_lock(ledger);
+	ledger->wakeup.sleepers--;
+	ucm_ledger_unlock(ledger);
+}
+
+/* Needs the lock. Returns 0 if there may be a completion now. */
+static int cq_sleep(struct ucm_cq *cq, uint64_t deadline, int cancel_state)
+{
+	struct ucm_ledger *ledger = &cq->ledger;
+	struct pollfd fds[] = {
+		{ .fd = ledger->set.channel->fd, .events = POLLIN },
+		{ .fd = ledger->wakeup.fd, .events = POLLIN },
+	};
+	int ret = sleep_prepare(cq);
+
+	if (ret)
+		return ret == -FI_EAGAIN ? 0 : ret;
+	ledger->wakeup.sleepers++;
+	ucm_ledger_unlock(ledger);
+	ret = ucm_poll_cancellable(fds, ARRAY_SIZE(fds), deadline, cancel_state, sleep_abandon,
+	                           ledger);
+	ucm_ledger_lock(ledger);
+	ledger->wakeup.sleepers--;
+	if (fds[0].revents & (POLLERR | POLLHUP))
+		return -FI_ENODEV;
+	return ret > 0 ? 0 : -FI_EAGAIN;
+}
+
+static ssize_t cq_sreadfrom(struct fid_cq *fid, void *buf, size_t count, fi_addr_t *sources,
+                            const void *cond, int timeout)
+{
+	struct ucm_cq *cq = ucm_container_of(fid, struct ucm_cq, fid);
+	const uint64_t deadline = ucm_deadline(timeout);
+	ssize_t ret;
+	UCM_DEFER_CANCEL;
+
+	if (cq->wait_obj == FI_WAIT_NONE)
+		return ucm_fail(-FI_ENOSYS, "the CQ was opened with FI_WAIT_NONE");
+	if (count && !buf)
+		return ucm_fail(-FI_EINVAL, "no place for the completions");
+	ucm_ledger_lock(&cq->ledger);
+	while ((ret = entries_take(cq, buf, count, sources)) == -FI_EAGAIN) {
+		if (cq->signalled) {
+			cq->signalled = cq->ledger.wakeup.sleepers;
+			break;
+		}
+		if (ucm_now() >= deadline)
+			break;
+		ret = cq_sleep(cq, deadline, cancel_state);
+		if (ret)
+			break;
+	}
+	ucm_ledger_unlock(&cq->ledger);
+	return ret;
+}
+
+static ssize_t cq_sread(struct fid_cq *fid, void *buf, size_t count, const void *cond, int timeout)
+{
+	return cq_sreadfrom(fid, buf, count, NULL, cond, timeout);
+}
+
+static int cq_signal(struct fid_cq *fid)
+{
+	struct ucm_cq *cq = ucm_container_of(fid, struct ucm_cq, fid);
+
+	if (cq->wait_obj == FI_WAIT_NONE)
+		return ucm_fail(-FI_ENOSYS, "the CQ was opened with FI_WAIT_NONE");
+	ucm_ledger_lock(&cq->ledger);
+	cq->signalled = true;
+	ucm_wakeup_raise(&cq->ledger.wakeup);
+	ucm_ledger_unlock(&cq->ledger);
+	return 0;
+}
+
+int ucm_cq_trywait(struct fid *fid)
+{
+	struct ucm_cq *cq = ucm_container_of(fid, struct ucm_cq, fid.fid);
+	int ret;
+
+	if (cq->wait_obj == FI_WAIT_NONE)
+		return ucm_fail(-FI_EINVAL, "the CQ was opened with FI_WAIT_NONE");
+	ucm_ledger_lock(&cq->ledger);
+	ret = sleep_prepare(cq);
+	cq->ledger.wakeup.wanted |= !ret;
+	ucm_ledger_unlock(&cq->ledger);
+	return ret;
+}
+
+static const char *status_text(int status)
+{
+	switch (status) {
+	case IBV_WC_WR_FLUSH_ERR:
+		return "cancelled because the connection ended";
+	case IBV_WC_RETRY_EXC_ERR:
+		return "the peer's adapter does not answer (transport retries exceeded)";
+	default:
+		return ibv_wc_status_str((enum ibv_wc_status)status);
+	}
+}
+
+static const char *cq_strerror(struct fid_cq *fid, int prov_errno, const void *err_data, char *buf,
+                               size_t len)
+{
+	struct ucm_cq *cq = ucm_container_of(fid, struct ucm_cq, fid);
+	const char *text;
+
+	ucm_ledger_lock(&cq->ledger);
+	text = ucm_error_log_text(&cq->error_log, prov_errno,
+	                          status_text(ucm_error_cause(prov_errno)), buf, len);
+	ucm_ledger_unlock(&cq->ledger);
+	return text;
+}
+
+/* Made on demand, since being in an epoll set adds to the cost of every event. */
+static int wait_fd_open(struct ucm_cq *cq)
+{
+	struct epoll_event event = { .events = EPOLLIN };
+	const int fd = epoll_create1(EPOLL_CLOEXEC);
+	int err;
+
+	if (fd >= 0 && !epoll_ctl(fd, EPOLL_CTL_ADD, cq->ledger.set.channel->fd, &event) &&
+	    !epoll_ctl(fd, EPOLL_CTL_ADD, cq->ledger.wakeup.fd, &event)) {
+		cq->wait_fd = fd;
+		return 0;
+	}
+	err = errno;
+	if (fd >= 0)
+		close(fd);
+	return ucm_fail(-err, "epoll: %s", strerror(err));
+}
+
+static int cq_control(struct fid *fid, int command, void *arg)
+{
+	struct ucm_cq *cq = ucm_container_of(fid, struct ucm_cq, fid.fid);
+	int err = 0;
+
+	ucm_ledger_lock(&cq->ledger);
+	if (command == FI_GETWAIT && cq->wait_obj != FI_WAIT_NONE && cq->wait_fd < 0)
+		err = wait_fd_open(cq);
+	if (!err)
+		err = ucm_wait_control(cq->wait_obj, cq->wait_fd, command, arg);
+	ucm_ledger_unlock(&cq->ledger);
+	return err;
+}
+
+static int cq_close(struct fid *fid)
+{
+	struct ucm_cq *cq = ucm_container_of(fid, struct ucm_cq, fid.fid);
+	UCM_DEFER_CANCEL;
+
+	if (cq->refs)
+		return ucm_fail(-FI_EBUSY, "endpoints are still bound to the CQ");
+	ucm_task_cancel(&cq->send_check);
+	ucm_pool_evict(ucm_agent_pool(cq->domain->agent), &cq->ledger.set);
+	if (cq->wait_fd >= 0)
+		close(cq->wait_fd);
+	keepsakes_free(cq);
+	ucm_ledger_close(&cq->ledger);
+	cq->domain->refs--;
+	free(cq);
+	return 0;
+}
+
+static struct fi_ops cq_fid_ops = {
+	.size = sizeof(struct fi_ops),
+	.close = cq_close,
+	.bind = ucm_no_bind,
+	.control = cq_control,
+	.ops_open = ucm_no_ops_open,
+};
+
+static struct fi_ops_cq cq_ops = {
+	.size = sizeof(struct fi_ops_cq),
+	.read = cq_read,
+	.readfrom = cq_readfrom,
+	.readerr = cq_readerr,
+	.sread = cq_sread,
+	.sreadfrom = cq_sreadfrom,
+	.signal = cq_signal,
+	.strerror = cq_strerror,
+};
+
+static void send_check_run(struct ucm_task *task)
+{
+	ucm_send_check(&ucm_container_of(task, struct ucm_cq, send_check)->ledger);
+}
+
+static void send_check_schedule(struct ucm_ledger *ledger)
+{
+	struct ucm_cq *cq = ucm_container_of(ledger, struct ucm_cq, ledger);
+
+	ucm_task_schedule(&cq->send_check, ucm_send_check_due(cq->domain->dev, ucm_now()));
+}
+
+int ucm_cq_open(struct fid_domain *domain, struct fi_cq_attr *attr, struct fid_cq **fid,
+                void *context)
+{
+	static const size_t entry_sizes[] = {
+		[FI_CQ_FORMAT_UNSPEC] = sizeof(struct fi_cq_entry),
+		[FI_CQ_FORMAT_CONTEXT] = sizeof(struct fi_cq_entry),
+		[FI_CQ_FORMAT_MSG] = sizeof(struct fi_cq_msg_entry),
+		[FI_CQ_FORMAT_DATA] = sizeof(struct fi_cq_data_entry),
+		[FI_CQ_FORMAT_TAGGED] = sizeof(struct fi_cq_tagged_entry),
+	};
+	struct ucm_cq *cq;
+	int err;
+	UCM_DEFER_CANCEL;
+
+	if (!attr || !fid || (size_t)attr->format >= ARRAY_SIZE(entry_sizes))
+		return ucm_fail(-FI_EINVAL, "a CQ needs a known format and a place for its fid");
+	if (attr->flags & ~FI_AFFINITY)
+		return ucm_fail(-FI_EBADFLAGS, "the CQ has flags that are not supported");
+	cq = calloc(1, sizeof(*cq));
+	if (!cq)
+		return -FI_ENOMEM;
+	cq->domain = ucm_domain_of(domain);
+	err = ucm_ledger_open(&cq->ledger, cq->domain->dev, attr->wait_obj,
+	                      MIN(attr->size, UINT32_MAX));
+	if (err) {
+		free(cq);
+		return err;
+	}
+	if (attr->format == FI_CQ_FORMAT_UNSPEC)
+		attr->format = FI_CQ_FORMAT_CONTEXT;
+	cq->fid = (struct fid_cq){ { FI_CLASS_CQ, context, &cq_fid_ops }, &cq_ops };
+	cq->wait_obj = attr->wait_obj;
+	cq->entry_size = entry_sizes[attr->format];
+	cq->wait_fd = -1;
+	cq->ledger.needs_context = cq->domain->under_rxm;
+	cq->ledger.schedule_check = send_check_schedule;
+	ucm_task_init(&cq->send_check, cq->domain->agent, send_check_run);
+	cq->domain->refs++;
+	*fid = &cq->fid;
+	return 0;
+}
+
+struct ucm_cq *ucm_cq_of(struct fid *fid, const struct ucm_domain *domain)
+{
+	struct ucm_cq *cq = ucm_container_of(fid, struct ucm_cq, fid.fid);
+
+	return fid->ops == &cq_fid_ops && cq->domain == domain ? cq : NULL;
+}

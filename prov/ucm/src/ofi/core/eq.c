@@ -1,0 +1,410 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+#include "ofi/core/eq.h"
+
+#include <errno.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "agent/conn.h"
+#include "agent/progress.h"
+#include "base/macros.h"
+#include "ofi/core/nosys.h"
+#include "util/log.h"
+#include "util/os.h"
+
+#define WRITE_MAX 65536
+
+struct ucm_event *ucm_event_create(void)
+{
+	return calloc(1, sizeof(struct ucm_event) + sizeof(struct fi_eq_cm_entry) +
+	                         UCM_EVENT_DATA_MAX);
+}
+
+void ucm_event_append(struct ucm_event *event, const void *data, size_t len)
+{
+	if (len)
+		memcpy(&event->bytes[event->len], data, len);
+	event->len += len;
+}
+
+static void event_set(struct ucm_event *event, uint32_t type, const void *entry, size_t len)
+{
+	event->type = type;
+	event->fixed_len = len;
+	ucm_event_append(event, entry, len);
+}
+
+void ucm_event_set_cm(struct ucm_event *event, uint32_t type, struct fid *fid, struct fi_info *info)
+{
+	const struct fi_eq_cm_entry entry = { .fid = fid, .info = info };
+
+	event->info = info;
+	event_set(event, type, &entry, sizeof(entry));
+}
+
+void ucm_event_set_entry(struct ucm_event *event, uint32_t type, struct fid *fid, uint64_t data)
+{
+	const struct fi_eq_entry entry = { .fid = fid, .context = fid->context, .data = data };
+
+	event_set(event, type, &entry, sizeof(entry));
+}
+
+void ucm_eq_post(struct ucm_eq *eq, struct ucm_event_source *source, struct ucm_event *event)
+{
+	ucm_lock(&eq->lock);
+	TAILQ_INSERT_TAIL(event->err ? &eq->errors : &eq->events, event, link);
+	LIST_INSERT_HEAD(source, event, sibling);
+	ucm_wakeup_raise(&eq->wakeup);
+	ucm_unlock(&eq->lock);
+}
+
+void ucm_eq_post_error(struct ucm_eq *eq, struct ucm_event_source *source, struct fid *fid, int err,
+                       int cause, size_t data_len)
+{
+	struct ucm_event *event = ucm_event_create();
+
+	if (!event) {
+		ucm_warn("no memory to report that %s", ucm_cause_text(cause));
+		return;
+	}
+	event->err = err;
+	event->cause = cause;
+	event->fid = fid;
+	event->len = data_len;
+	ucm_eq_post(eq, source, event);
+}
+
+static bool eq_is_empty(const struct ucm_eq *eq)
+{
+	return TAILQ_EMPTY(&eq->events) && TAILQ_EMPTY(&eq->errors);
+}
+
+static void event_remove(struct ucm_eq *eq, struct ucm_event *event)
+{
+	TAILQ_REMOVE(event->err ? &eq->errors : &eq->events, event, link);
+	LIST_REMOVE(event, sibling);
+	free(event);
+	if (eq_is_empty(eq))
+		ucm_wakeup_clear(&eq->wakeup);
+}
+
+static void source_purge(struct ucm_eq *eq, struct ucm_event_source *source)
+{
+	ucm_lock(&eq->lock);
+	for (struct ucm_event *event = LIST_FIRST(source), *next; event; event = next) {
+		next = LIST_NEXT(event, sibling);
+		fi_freeinfo(event->info);
+		event_remove(eq, event);
+	}
+	ucm_unlock(&eq->lock);
+}
+
+static ssize_t event_take(struct ucm_eq *eq, uint32_t *type, void *buf, size_t len, uint64_t flags)
+{
+	struct ucm_event *event;
+	ssize_t ret;
+
+	ucm_lock(&eq->lock);
+	event = TAILQ_FIRST(&eq->events);
+	if (!TAILQ_EMPTY(&eq->errors)) {
+		ret = -FI_EAVAIL;
+	} else if (!event) {
+		ret = -FI_EAGAIN;
+	} else if (!buf || !type || len < event->fixed_len) {
+		ret = -FI_ETOOSMALL;
+	} else {
+		ret = (ssize_t)MIN(len, event->len);
+		*type = event->type;
+		memcpy(buf, event->bytes, (size_t)ret);
+		if (!(flags & FI_PEEK))
+			event_remove(eq, event);
+	}
+	ucm_unlock(&eq->lock);
+	return ret;
+}
+
+/* Returns whether any agent is worth polling again. */
+static bool agents_poll(const struct ucm_fabric *fabric)
+{
+	bool busy = false;
+
+	for (size_t i = 0; i < fabric->agent_count; i++)
+		busy |= ucm_agent_poll(fabric->agents[i]);
+	return busy;
+}
+
+static ssize_t eq_read(struct fid_eq *fid, uint32_t *type, void *buf, size_t len, uint64_t flags)
+{
+	struct ucm_eq *eq = ucm_container_of(fid, struct ucm_eq, fid);
+	UCM_DEFER_CANCEL;
+	const ssize_t ret = event_take(eq, type, buf, len, flags);
+
+	if (ret != -FI_EAGAIN)
+		return ret;
+	agents_poll(eq->fabric);
+	return event_take(eq, type, buf, len, flags);
+}
+
+/* The peer's turn in a handshake lasts about as long as making the QP for the next one. */
+static void agents_prepare(const struct ucm_fabric *fabric)
+{
+	for (size_t i = 0; i < fabric->agent_count; i++)
+		ucm_pool_prepare(ucm_agent_pool(fabric->agents[i]));
+}
+
+/* A thread in fi_eq_sread(). It sleeps on the channel of each agent, and then on the wake-up. */
+struct sleeper {
+	struct ucm_eq *eq;
+	size_t agent_count;
+	struct pollfd fds[UCM_FABRIC_PORTS_MAX + 1];
+};
+
+static void sleep_end(void *arg)
+{
+	const struct sleeper *sleeper = arg;
+	struct ucm_eq *eq = sleeper->eq;
+
+	ucm_lock(&eq->lock);
+	eq->wakeup.sleepers--;
+	ucm_unlock(&eq->lock);
+	for (size_t i = 0; i < sleeper->agent_count; i++)
+		ucm_agent_wait_end(eq->fabric->agents[i], sleeper->fds[i].revents);
+}
+
+/* Sleeps until there may be an event. Returns false if the wait is over for another reason. */
+static bool eq_sleep(struct ucm_eq *eq, uint64_t deadline, int cancel_state)
+{
+	const size_t count = eq->fabric->agent_count;
+	struct sleeper sleeper;
+	int ready = 1;
+	bool empty;
+
+	sleeper.eq = eq;
+	sleeper.agent_count = count;
+	for (size_t i = 0; i < count; i++)
+		sleeper.fds[i] = (struct pollfd){ .fd = ucm_agent_wait_begin(eq->fabric->agents[i]),
+			                          .events = POLLIN };
+	sleeper.fds[count] = (struct pollfd){ .fd = eq->wakeup.fd, .events = POLLIN };
+
+	ucm_lock(&eq->lock);
+	empty = eq_is_empty(eq);
+	eq->wakeup.sleepers++;
+	ucm_unlock(&eq->lock);
+	if (empty)
+		ready = ucm_poll_cancellable(sleeper.fds, count + 1, deadline, cancel_state,
+		                             sleep_end, &sleeper);
+	sleep_end(&sleeper);
+	return ready > 0;
+}
+
+static ssize_t eq_sread(struct fid_eq *fid, uint32_t *type, void *buf, size_t len, int timeout,
+                        uint64_t flags)
+{
+	struct ucm_eq *eq = ucm_container_of(fid, struct ucm_eq, fid);
+	UCM_DEFER_CANCEL;
+	ssize_t ret = event_take(eq, type, buf, len, flags);
+	uint64_t deadline;
+	bool more = true;
+
+	if (ret != -FI_EAGAIN)
+		return ret;
+	deadline = ucm_deadline(timeout);
+	do {
+		const bool busy = agents_poll(eq->fabric);
+
+		ret = event_take(eq, type, buf, len, flags);
+		if (ret != -FI_EAGAIN || ucm_now() >= deadline)
+			break;
+		if (busy) {
+			agents_prepare(eq->fabric);
+		} else {
+			more = eq_sleep(eq, deadline, cancel_state);
+			ret = event_take(eq, type, buf, len, flags);
+		}
+	} while (ret == -FI_EAGAIN && more);
+	return ret;
+}
+
+static void error_copy(struct ucm_eq *eq, const struct ucm_event *event,
+                       struct fi_eq_err_entry *out)
+{
+	const bool has_size = FI_VERSION_GE(eq->fabric->fid.api_version, FI_VERSION(1, 5));
+	size_t len = event->len;
+
+	out->fid = event->fid;
+	out->context = event->fid->context;
+	out->data = 0;
+	out->err = event->err;
+	out->prov_errno = ucm_error_log_add(&eq->error_log, event->cause, &event->peer);
+	if (has_size && out->err_data_size && out->err_data)
+		len = MIN(len, out->err_data_size);
+	else
+		out->err_data = len ? eq->lent : NULL;
+	if (len)
+		memcpy(out->err_data, event->bytes, len);
+	if (has_size)
+		out->err_data_size = len;
+}
+
+static ssize_t eq_readerr(struct fid_eq *fid, struct fi_eq_err_entry *out, uint64_t flags)
+{
+	struct ucm_eq *eq = ucm_container_of(fid, struct ucm_eq, fid);
+	struct ucm_event *event;
+	ssize_t ret = -FI_EAGAIN;
+
+	if (!out)
+		return ucm_fail(-FI_EINVAL, "no place for the error entry");
+	ucm_lock(&eq->lock);
+	event = TAILQ_FIRST(&eq->errors);
+	if (event) {
+		error_copy(eq, event, out);
+		if (!(flags & FI_PEEK))
+			event_remove(eq, event);
+		ret = sizeof(*out);
+	}
+	ucm_unlock(&eq->lock);
+	return ret;
+}
+
+static ssize_t eq_write(struct fid_eq *fid, uint32_t type, const void *buf, size_t len,
+                        uint64_t flags)
+{
+	struct ucm_eq *eq = ucm_container_of(fid, struct ucm_eq, fid);
+	struct ucm_event *event;
+
+	if (!eq->writable)
+		return ucm_fail(-FI_EINVAL, "the EQ was opened without FI_WRITE");
+	if (len > WRITE_MAX || (len && !buf))
+		return ucm_fail(-FI_EINVAL, "an event needs a buffer of at most %d bytes",
+		                WRITE_MAX);
+	event = calloc(1, sizeof(*event) + len);
+	if (!event)
+		return -FI_ENOMEM;
+	event_set(event, type, buf, len);
+	ucm_eq_post(eq, &eq->written, event);
+	return (ssize_t)len;
+}
+
+static const char *eq_strerror(struct fid_eq *fid, int prov_errno, const void *err_data, char *buf,
+                               size_t len)
+{
+	struct ucm_eq *eq = ucm_container_of(fid, struct ucm_eq, fid);
+	const char *text;
+
+	ucm_lock(&eq->lock);
+	text = ucm_error_log_text(&eq->error_log, prov_errno,
+	                          ucm_cause_text(ucm_error_cause(prov_errno)), buf, len);
+	ucm_unlock(&eq->lock);
+	return text;
+}
+
+int ucm_eq_trywait(struct fid *fid)
+{
+	struct ucm_eq *eq = ucm_container_of(fid, struct ucm_eq, fid.fid);
+	bool empty;
+	UCM_DEFER_CANCEL;
+
+	if (eq->wait_obj == FI_WAIT_NONE)
+		return ucm_fail(-FI_EINVAL, "the EQ was opened with FI_WAIT_NONE");
+	for (size_t i = 0; i < eq->fabric->agent_count; i++)
+		ucm_agent_yield(eq->fabric->agents[i]);
+	ucm_lock(&eq->lock);
+	empty = eq_is_empty(eq);
+	ucm_unlock(&eq->lock);
+	return empty ? 0 : -FI_EAGAIN;
+}
+
+static int eq_control(struct fid *fid, int command, void *arg)
+{
+	struct ucm_eq *eq = ucm_container_of(fid, struct ucm_eq, fid.fid);
+	const int err = ucm_wait_control(eq->wait_obj, eq->wakeup.fd, command, arg);
+
+	/* From now on the descriptor is readable exactly while the queue has events. */
+	if (!err && command == FI_GETWAIT) {
+		ucm_lock(&eq->lock);
+		eq->wakeup.wanted = true;
+		if (!eq_is_empty(eq))
+			ucm_wakeup_raise(&eq->wakeup);
+		ucm_unlock(&eq->lock);
+	}
+	return err;
+}
+
+static int eq_close(struct fid *fid)
+{
+	struct ucm_eq *eq = ucm_container_of(fid, struct ucm_eq, fid.fid);
+	UCM_DEFER_CANCEL;
+
+	if (eq->refs)
+		return ucm_fail(-FI_EBUSY, "endpoints or domains are still bound to the EQ");
+	source_purge(eq, &eq->written);
+	ucm_wakeup_close(&eq->wakeup);
+	ucm_lock_destroy(&eq->lock);
+	eq->fabric->refs--;
+	free(eq);
+	return 0;
+}
+
+static struct fi_ops eq_fid_ops = {
+	.size = sizeof(struct fi_ops),
+	.close = eq_close,
+	.bind = ucm_no_bind,
+	.control = eq_control,
+	.ops_open = ucm_no_ops_open,
+};
+
+static struct fi_ops_eq eq_ops = {
+	.size = sizeof(struct fi_ops_eq),
+	.read = eq_read,
+	.readerr = eq_readerr,
+	.write = eq_write,
+	.sread = eq_sread,
+	.strerror = eq_strerror,
+};
+
+int ucm_eq_open(struct fid_fabric *fabric, struct fi_eq_attr *attr, struct fid_eq **fid,
+                void *context)
+{
+	struct ucm_eq *eq;
+	int err;
+
+	if (!attr || !fid)
+		return ucm_fail(-FI_EINVAL, "an EQ needs attributes and a place for its fid");
+	if (attr->flags & ~(FI_WRITE | FI_AFFINITY))
+		return ucm_fail(-FI_EBADFLAGS, "the EQ has flags that are not supported");
+	eq = calloc(1, sizeof(*eq));
+	if (!eq)
+		return -FI_ENOMEM;
+	err = ucm_wakeup_open(&eq->wakeup, attr->wait_obj);
+	if (err) {
+		free(eq);
+		return err;
+	}
+	eq->fid = (struct fid_eq){ { FI_CLASS_EQ, context, &eq_fid_ops }, &eq_ops };
+	eq->fabric = ucm_container_of(fabric, struct ucm_fabric, fid);
+	eq->fabric->refs++;
+	eq->wait_obj = attr->wait_obj;
+	eq->writable = attr->flags & FI_WRITE;
+	ucm_lock_init(&eq->lock, UCM_RANK_LEAF);
+	TAILQ_INIT(&eq->events);
+	TAILQ_INIT(&eq->errors);
+	*fid = &eq->fid;
+	return 0;
+}
+
+int ucm_eq_hold(struct fid *fid, struct ucm_eq **eq)
+{
+	if (*eq)
+		return ucm_fail(-FI_EINVAL, "an EQ is already bound");
+	if (!fid || fid->ops != &eq_fid_ops)
+		return ucm_fail(-FI_EINVAL, "that is not an EQ of this provider");
+	*eq = ucm_container_of(fid, struct ucm_eq, fid.fid);
+	(*eq)->refs++;
+	return 0;
+}
+
+void ucm_eq_release(struct ucm_eq *eq, struct ucm_event_source *source)
+{
+	source_purge(eq, source);
+	eq->refs--;
+}

@@ -1,0 +1,141 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+#include "ofi/ep/conn.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#include "util/log.h"
+
+_Static_assert(FI_UCM_CM_DATA_SIZE == UCM_CM_DATA_MAX, "the public limit is the protocol's");
+
+void ucm_connection_put(struct ucm_connection *conn)
+{
+	if (atomic_fetch_sub(&conn->refs, 1) > 1)
+		return;
+	free(conn->connected);
+	free(conn->final);
+	free(conn->path_done);
+	free(conn);
+}
+
+void ucm_connection_link_free(struct ucm_link *link)
+{
+	ucm_connection_put(ucm_connection_of(link));
+}
+
+struct ucm_connection *ucm_connection_create(struct ucm_agent *agent, enum fi_ep_type type)
+{
+	/* A request that no endpoint has taken gets no other callback. */
+	static const struct ucm_link_ops unassigned = { .free = ucm_connection_link_free };
+	struct ucm_connection *conn = calloc(1, sizeof(*conn));
+
+	if (!conn)
+		return NULL;
+	ucm_link_init(&conn->link, agent, &unassigned);
+	conn->refs = 1;
+	conn->type = type;
+	conn->connected = ucm_event_create();
+	conn->final = ucm_event_create();
+	if (conn->connected && conn->final)
+		return conn;
+	ucm_connection_put(conn);
+	return NULL;
+}
+
+void ucm_connection_discard(struct ucm_connection *conn)
+{
+	ucm_link_close(&conn->link);
+	ucm_link_retire(&conn->link, NULL);
+}
+
+void ucm_connection_assign(struct ucm_connection *conn, struct ucm_ep *ep,
+                           const struct ucm_link_ops *ops)
+{
+	conn->ep = ep;
+	conn->link.ops = ops;
+}
+
+int ucm_connection_prepare(struct ucm_ep *ep, enum fi_ep_type type, const void *addr,
+                           struct ucm_dial *dial, struct ucm_connection **conn)
+{
+	int err = 0;
+
+	ucm_assert_held(&ep->lock);
+	*dial = (struct ucm_dial){ .to = ep->default_peer, .name = ep->name.shown };
+	memcpy(dial->local_gid, ep->name.native.gid, sizeof(dial->local_gid));
+	if (addr)
+		err = ucm_peer_decode(addr, &dial->to);
+	else if (!dial->to.port)
+		err = ucm_fail(-FI_EINVAL, "fi_connect was given no address");
+	if (err)
+		return err;
+	*conn = ucm_connection_create(ep->domain->agent, type);
+	if (!*conn)
+		return -FI_ENOMEM;
+	(*conn)->peer = dial->to;
+	(*conn)->short_peer = addr ? ucm_sockaddr_is_short(addr) : ep->name.short_form;
+	(*conn)->name = ep->name;
+	return 0;
+}
+
+static void event_post(struct ucm_connection *conn, struct ucm_event **event)
+{
+	ucm_eq_post(conn->ep->eq, &conn->ep->events, *event);
+	*event = NULL;
+}
+
+void ucm_connection_report_connected(struct ucm_connection *conn, const void *header,
+                                     size_t header_len, const void *data, size_t len)
+{
+	ucm_event_set_cm(conn->connected, FI_CONNECTED, &conn->ep->fid.fid, NULL);
+	ucm_event_append(conn->connected, header, header_len);
+	ucm_event_append(conn->connected, data, len);
+	event_post(conn, &conn->connected);
+}
+
+static void end_log(const struct ucm_connection *conn)
+{
+	const int cause = conn->link.end.cause;
+	const bool routine = cause == UCM_CM_DISCONNECTED || cause == UCM_CM_REJECTED ||
+	                     cause == UCM_CM_CANCELLED || cause == UCM_CAUSE_SHUTDOWN;
+	char text[UCM_ADDR_TEXT_MAX];
+
+	if (!routine)
+		ucm_warn("%s: %s", ucm_addr_format(&conn->peer, text), ucm_cause_text(cause));
+}
+
+void ucm_connection_report_end(struct ucm_connection *conn, const void *header, size_t header_len)
+{
+	const struct ucm_link_end *end = &conn->link.end;
+	struct ucm_event *event = conn->final;
+
+	end_log(conn);
+	if (end->err) {
+		event->err = end->err;
+		event->cause = end->cause;
+		event->fid = &conn->ep->fid.fid;
+		event->peer = conn->peer;
+		ucm_event_append(event, header, header_len);
+		ucm_event_append(event, end->data, end->data_len);
+	} else {
+		ucm_event_set_cm(event, FI_SHUTDOWN, &conn->ep->fid.fid, NULL);
+	}
+	event_post(conn, &conn->final);
+}
+
+int ucm_cm_data_check(const void *data, size_t len)
+{
+	if (len > FI_UCM_CM_DATA_SIZE)
+		return ucm_fail(-FI_EINVAL, "%zu bytes of private data; the limit is %d", len,
+		                FI_UCM_CM_DATA_SIZE);
+	return len && !data ? ucm_fail(-FI_EINVAL, "the private data is NULL") : 0;
+}
+
+int ucm_ep_cm_check(struct ucm_ep *ep, const void *data, size_t len)
+{
+	const int err = ucm_cm_data_check(data, len);
+
+	if (err)
+		return err;
+	return ucm_ep_find_eq(ep) ? 0 : ucm_fail(-FI_ENOEQ, "the endpoint has no EQ");
+}

@@ -1,0 +1,73 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/*
+ * A connection or UD handshake as libfabric sees it: its peer, its request and its events. The
+ * endpoint that owns it gives its link the callbacks of that endpoint's type.
+ */
+#ifndef UCM_OFI_EP_CONN_H
+#define UCM_OFI_EP_CONN_H
+
+#include "agent/conn.h"
+#include "ofi/ep/ep.h"
+
+struct ucm_connection {
+	struct ucm_link link;
+	atomic_uint refs; /* the link's, and that of an fi_reject() in progress */
+	enum fi_ep_type type;
+	bool short_peer;             /* the application knows the peer by a sockaddr_in */
+	struct ucm_addr peer;        /* as the application knows it */
+	struct ucm_name name;        /* of this side: the listener, or the endpoint that connects */
+	struct ucm_addr peer_native; /* of a requester */
+
+	/* Of a connection that was requested by the peer. */
+	bool passive;
+	struct ucm_cm_depth depth;
+	struct ucm_handle *handle; /* under the lock of the handle table */
+
+	/* Set before the link starts, and then under the agent's lock. */
+	struct ucm_ep *ep;
+	/* Allocated ahead, so that lack of memory cannot lose them. NULL once posted. */
+	struct ucm_event *connected;
+	struct ucm_event *final;
+	struct ucm_event *_Atomic path_done; /* set aside by a proposal of this side */
+
+	/* For the lists of its owner. */
+	TAILQ_ENTRY(ucm_connection) entry;
+	struct ucm_connection *next_ended;
+};
+
+static inline struct ucm_connection *ucm_connection_of(struct ucm_link *link)
+{
+	return ucm_container_of(link, struct ucm_connection, link);
+}
+
+/* Returns NULL without memory. Takes no lock, so a listener's callback may call both of these. */
+struct ucm_connection *ucm_connection_create(struct ucm_agent *agent, enum fi_ep_type type);
+/* Drops a reference. The link's is dropped this way only if the link was never used. */
+void ucm_connection_put(struct ucm_connection *conn);
+/* The free function of its link. */
+void ucm_connection_link_free(struct ucm_link *link);
+/* Closes a connection that has no QP, with no event, and drops it. */
+void ucm_connection_discard(struct ucm_connection *conn);
+
+/* Gives a connection whose link has yet to connect or accept to @ep. */
+void ucm_connection_assign(struct ucm_connection *conn, struct ucm_ep *ep,
+                           const struct ucm_link_ops *ops);
+/*
+ * For fi_connect() to @addr, or to the endpoint's default peer if that is NULL: makes a connection
+ * and fills in all of @dial but its last two fields. Needs the endpoint's lock.
+ */
+int ucm_connection_prepare(struct ucm_ep *ep, enum fi_ep_type type, const void *addr,
+                           struct ucm_dial *dial, struct ucm_connection **conn);
+
+/* Posts FI_CONNECTED, whose data is @header and then the peer's @data. */
+void ucm_connection_report_connected(struct ucm_connection *conn, const void *header,
+                                     size_t header_len, const void *data, size_t len);
+/* Posts the final event that link.end describes. An error's data starts with @header. */
+void ucm_connection_report_end(struct ucm_connection *conn, const void *header, size_t header_len);
+
+/* Checks the private data of a connect, accept or reject. */
+int ucm_cm_data_check(const void *data, size_t len);
+/* The same for an active endpoint, which also needs an EQ. Needs its lock. */
+int ucm_ep_cm_check(struct ucm_ep *ep, const void *data, size_t len);
+
+#endif

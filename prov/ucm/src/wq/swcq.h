@@ -1,0 +1,198 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/*
+ * The operations of one CQ, from posting until the application reads them. Each has a record
+ * that moves from its work queue to the CQ's list, so completing or cancelling needs no memory,
+ * and a completion outlives its endpoint.
+ *
+ * The ledger's lock guards it, its records and every work queue that reports to it.
+ */
+#ifndef UCM_WQ_SWCQ_H
+#define UCM_WQ_SWCQ_H
+
+#include <uthash.h>
+
+#include "util/lock.h"
+#include "util/wakeup.h"
+#include "verbs/ah.h"
+#include "verbs/hwcq.h"
+
+struct ucm_op {
+	STAILQ_ENTRY(ucm_op) link;
+	uint64_t id; /* the wr_id: rises through the ledger's life, and is odd for a receive */
+	void *context;
+	uint64_t flags; /* for the entry; with FI_COMPLETION if success is to be reported */
+	size_t len;
+	void *buf;
+	uint64_t data;
+	size_t overflow;
+	fi_addr_t source;
+	struct ucm_ah *ah; /* of a datagram being sent */
+	uint32_t slot;     /* of a receive: its place in the queue, from 0 to size - 1 */
+	bool marker;       /* the provider's own zero-length write */
+	int err;
+	enum ibv_wc_status status;
+	struct ucm_addr peer; /* set on error */
+};
+
+STAILQ_HEAD(ucm_op_list, ucm_op);
+
+struct ucm_queue;
+
+/* How a work queue reports to its endpoint. All are optional, and run under the ledger's lock. */
+struct ucm_queue_ops {
+	/* A receive is about to be posted, and now has its slot. */
+	void (*posting)(struct ucm_queue *queue, const struct ucm_op *op, struct ibv_recv_wr *wr);
+	/* A receive has succeeded. Sets its length, which is otherwise that of @wc. */
+	void (*received)(struct ucm_queue *queue, struct ucm_op *op, const struct ibv_wc *wc);
+	void (*first_received)(struct ucm_queue *queue);
+	/* The adapter has failed a request, or has not answered a probe in time. */
+	void (*failed)(struct ucm_queue *queue);
+	/* The peer's adapter has acknowledged a probe. A queue with this is checked; see
+	 * send_check.h. */
+	void (*probe_done)(struct ucm_queue *queue);
+};
+
+/* The send or receive queue of a QP. */
+struct ucm_queue {
+	struct ucm_ledger *ledger;
+	struct ibv_qp *qp;
+	uint32_t key; /* QP number, then a bit that is set for the receive queue */
+	UT_hash_handle hh;
+	struct ucm_op_list pending;
+	uint32_t size;
+	uint32_t count; /* pending, apart from markers */
+	uint32_t markers;
+	uint32_t unsignalled; /* at the tail of pending */
+	uint32_t next_slot;
+	bool selective;
+	bool sealed; /* the QP is or will be in error; new operations are cancelled at once */
+	bool has_received;
+	bool sparse_signals;         /* most suppressed sends are posted unsignalled */
+	const struct ucm_addr *peer; /* named in errors; may be NULL */
+	const struct ucm_queue_ops *ops;
+	/* Set by each successful completion, as a sign of the peer's life. NULL once sealed. */
+	atomic_bool *_Atomic activity;
+
+	/* Of an RC send queue; see send_check.h. */
+	bool sending; /* it is on the ledger's list */
+	LIST_ENTRY(ucm_queue) sending_entry;
+	uint64_t checked_id;      /* the oldest pending request at the last check, or 0 */
+	uint64_t moved_at;        /* when a check first saw that request as the oldest */
+	bool draining;            /* the check before that saw an older one */
+	bool probing;             /* the pending marker serves as a probe */
+	uint64_t probe_looked_at; /* when it was last seen with nothing before it, or 0 */
+	uint64_t probe_waited;
+};
+
+/* The srq_context of an SRQ, whose receives belong to no ledger until they complete. */
+struct ucm_srq_owner {
+	/* Fills in context, flags and buf. */
+	void (*claim)(struct ucm_srq_owner *owner, uint64_t wr_id, struct ucm_op *op);
+};
+
+struct ucm_ledger {
+	struct ucm_lock lock;
+	struct ucm_cq_set set;
+	struct ucm_wakeup wakeup;
+	struct ucm_queue *queues; /* hash by key */
+	struct ucm_op_list done;
+	size_t done_count;
+	size_t done_limit; /* past this, posting no longer makes room for itself */
+	struct ucm_op_list spare;
+	size_t spare_count;
+	struct ucm_op_block *blocks;
+	uint64_t last_id;
+	bool poll_failed; /* until a read has reported it */
+	/* ofi_rxm reads through the context of every error entry, so one without is not reported.
+	 */
+	bool needs_context;
+
+	LIST_HEAD(, ucm_queue) sending; /* RC send queues that may have work pending */
+	struct ucm_ah_list unused_ahs;  /* for the next check to destroy */
+	bool check_scheduled;
+	/* Has ucm_send_check() called soon. Runs under the lock. */
+	void (*schedule_check)(struct ucm_ledger *ledger);
+};
+
+int ucm_ledger_open(struct ucm_ledger *ledger, struct ucm_dev *dev, enum fi_wait_obj wait_obj,
+                    size_t size);
+void ucm_ledger_close(struct ucm_ledger *ledger);
+
+static inline void ucm_ledger_lock(struct ucm_ledger *ledger)
+{
+	ucm_lock(&ledger->lock);
+}
+
+/* For posting and reading, which reach no cancellation point of ours. */
+static inline void ucm_ledger_lock_fast(struct ucm_ledger *ledger)
+{
+	ucm_lock_fast(&ledger->lock);
+}
+
+/* Both wake readers if they leave them something. */
+static inline void ucm_ledger_unlock(struct ucm_ledger *ledger)
+{
+	if (ledger->done_count)
+		ucm_wakeup_raise(&ledger->wakeup);
+	ucm_unlock(&ledger->lock);
+}
+
+static inline void ucm_ledger_unlock_fast(struct ucm_ledger *ledger)
+{
+	if (ledger->done_count)
+		ucm_wakeup_raise(&ledger->wakeup);
+	ucm_unlock_fast(&ledger->lock);
+}
+
+/* The rest need the lock. */
+
+int ucm_ledger_add_queue(struct ucm_ledger *ledger, struct ucm_queue *queue);
+void ucm_ledger_remove_queue(struct ucm_ledger *ledger, struct ucm_queue *queue);
+
+/* Adds a block of spare records. False if there is no memory. */
+bool ucm_ledger_grow(struct ucm_ledger *ledger);
+
+/* A record with its id set, or NULL. Records are kept for reuse, so this seldom allocates. */
+static inline struct ucm_op *ucm_op_get(struct ucm_ledger *ledger, bool receive, void *context,
+                                        uint64_t flags)
+{
+	struct ucm_op *op;
+
+	if (!ledger->spare_count && !ucm_ledger_grow(ledger))
+		return NULL;
+	op = STAILQ_FIRST(&ledger->spare);
+	STAILQ_REMOVE_HEAD(&ledger->spare, link);
+	ledger->spare_count--;
+	ledger->last_id += 2;
+	op->id = ledger->last_id | receive;
+	op->context = context;
+	op->flags = flags;
+	op->len = op->overflow = 0;
+	op->buf = NULL;
+	op->data = 0;
+	op->source = FI_ADDR_NOTAVAIL;
+	op->ah = NULL;
+	op->marker = false;
+	op->err = 0;
+	return op;
+}
+
+static inline void ucm_op_put(struct ucm_ledger *ledger, struct ucm_op *op)
+{
+	STAILQ_INSERT_HEAD(&ledger->spare, op, link);
+	ledger->spare_count++;
+}
+
+/* Reports a record that is on no list as cancelled. */
+void ucm_op_cancel(struct ucm_queue *queue, struct ucm_op *op);
+/* Cancels all that is pending. Their completions, should they still come, are ignored. */
+void ucm_queue_cancel_pending(struct ucm_queue *queue);
+/* Sees that ucm_send_check() runs soon. */
+void ucm_ledger_want_check(struct ucm_ledger *ledger);
+
+/* Takes a batch of completions from each shard. Returns true if there may be more. */
+bool ucm_ledger_drain(struct ucm_ledger *ledger);
+/* Takes at least every completion that the shards held at the call. */
+void ucm_ledger_drain_all(struct ucm_ledger *ledger);
+
+#endif
