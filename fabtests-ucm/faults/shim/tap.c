@@ -99,6 +99,7 @@ static void merge(struct shim_qp *seen, const struct ibv_qp_attr *attr, int mask
 		FIELD(DEST_QPN, dest_qp_num),    FIELD(ALT_PATH, alt_ah_attr),
 		FIELD(ALT_PATH, alt_pkey_index), FIELD(ALT_PATH, alt_port_num),
 		FIELD(ALT_PATH, alt_timeout),    FIELD(PATH_MIG_STATE, path_mig_state),
+		FIELD(RETRY_CNT, retry_cnt),
 	};
 #undef FIELD
 
