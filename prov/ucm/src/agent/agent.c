@@ -84,7 +84,7 @@ static void pool_job_run(struct ucm_job *job)
 
 static void worker_settle(struct ucm_jobs *jobs)
 {
-	ucm_agent_settle(ucm_container_of(jobs, struct ucm_agent, jobs));
+	ucm_agent_flush(ucm_container_of(jobs, struct ucm_agent, jobs));
 }
 
 static int threads_start(struct ucm_agent *agent)
@@ -128,7 +128,7 @@ static void agent_stop(struct ucm_agent *agent)
 		close(agent->lease_fd);
 	if (agent->cm)
 		ucm_cm_destroy(agent->cm);
-	ucm_remotes_clear(agent);
+	ucm_remote_ports_clear(agent);
 	if (agent->resolver)
 		ucm_resolver_destroy(agent->resolver);
 	if (agent->pool)
@@ -197,14 +197,14 @@ free_agent:
 static void linger(size_t (*unconfirmed)(struct ucm_agent *agent), struct ucm_agent *agent)
 {
 	const uint64_t allowed = MAX(ucm_close_wait_allowed(ucm_now()), LINGER_SILENCE_MIN);
-	struct ucm_patience patience = { .silence = MIN(allowed, LINGER_SILENCE_MAX),
-		                         .total = UCM_CLOSE_MAX };
+	struct ucm_timeout timeout = { .silence = MIN(allowed, LINGER_SILENCE_MAX),
+		                       .total = UCM_CLOSE_MAX };
 	size_t left;
 
-	while (left = unconfirmed(agent), ucm_patience_lasts(&patience, left, ucm_now()))
+	while (left = unconfirmed(agent), ucm_timeout_lasts(&timeout, left, ucm_now()))
 		ucm_poll(NULL, 0, ucm_now() + UCM_MSEC);
 	if (left)
-		ucm_close_wait_charge(patience.waited - patience.progress_at, ucm_now());
+		ucm_close_wait_charge(timeout.waited - timeout.progress_at, ucm_now());
 }
 
 static size_t service_and_count(struct ucm_agent *agent)
@@ -314,7 +314,7 @@ bool ucm_agent_is_dead(const struct ucm_agent *agent)
 	return agent->dead;
 }
 
-void ucm_agent_attend_pool(struct ucm_agent *agent)
+void ucm_agent_schedule_pool(struct ucm_agent *agent)
 {
 	ucm_agent_lock(agent);
 	ucm_agent_unlock(agent);

@@ -27,7 +27,7 @@ struct ucm_pool *ucm_agent_pool(struct ucm_agent *agent);
 /* Whether the device has gone from under the agent. */
 bool ucm_agent_is_dead(const struct ucm_agent *agent);
 /* Schedules the background work that a direct call to the pool has caused. */
-void ucm_agent_attend_pool(struct ucm_agent *agent);
+void ucm_agent_schedule_pool(struct ucm_agent *agent);
 uint64_t ucm_agent_counter(struct ucm_agent *agent, size_t index);
 /* The CM QP's native name with port 0, and with @gid if that is not NULL and the port has it. */
 void ucm_agent_name(struct ucm_agent *agent, const uint8_t *gid, struct ucm_addr *name);

@@ -147,7 +147,7 @@ void ucm_ah_slot_detach(struct ucm_ah_slot *slot)
 static void attempt_start(struct ucm_ah_slot *slot)
 {
 	struct ucm_ah_table *table = slot->table;
-	struct ucm_lane *lane = slot->silent ? &table->retries : &table->first_attempts;
+	struct ucm_job_group *group = slot->silent ? &table->retries : &table->first_attempts;
 	struct ucm_agent *agent = table->agent;
 
 	slot->making = true;
@@ -156,7 +156,7 @@ static void attempt_start(struct ucm_ah_slot *slot)
 		handle_make(slot);
 	} else {
 		ucm_agent_lock(agent);
-		slot->job.lane = lane;
+		slot->job.group = group;
 		ucm_job_submit(&agent->jobs, &slot->job, false);
 		ucm_agent_unlock(agent);
 	}

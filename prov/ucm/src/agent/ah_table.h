@@ -16,8 +16,8 @@ struct ucm_ah_table {
 	struct ucm_agent *agent;
 	struct ibv_pd *pd;
 	/* Under the agent's lock. Silent hosts' retries do not hold up another's first attempt. */
-	struct ucm_lane first_attempts;
-	struct ucm_lane retries;
+	struct ucm_job_group first_attempts;
+	struct ucm_job_group retries;
 
 	struct ucm_lock *lock; /* the owner's; guards the rest, and the slots */
 	pthread_cond_t made;

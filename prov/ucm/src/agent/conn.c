@@ -12,168 +12,174 @@
 #include "util/timeout.h"
 
 /* Tells the peer what this endpoint is called, where the datagram's source would mislead it. */
-static void alias_choose(const struct ucm_dial *dial, const struct ucm_path *path,
+static void alias_choose(const struct ucm_connect_addr *connect_addr, const struct ucm_path *path,
                          struct ucm_cm_alias *alias)
 {
-	if (!ucm_addr_is_native(&dial->name))
-		*alias = (struct ucm_cm_alias){ .kind = UCM_CM_ALIAS_IP, .port = dial->name.port };
-	else if (memcmp(dial->name.gid, path->local_gid, sizeof(path->local_gid)) != 0 ||
-	         dial->name.sl != path->sl)
-		*alias = (struct ucm_cm_alias){ .kind = UCM_CM_ALIAS_GID, .port = dial->name.sl };
+	if (!ucm_addr_is_native(&connect_addr->name))
+		*alias = (struct ucm_cm_alias){ .kind = UCM_CM_ALIAS_IP,
+			                        .port = connect_addr->name.port };
+	else if (memcmp(connect_addr->name.gid, path->local_gid, sizeof(path->local_gid)) != 0 ||
+	         connect_addr->name.sl != path->sl)
+		*alias = (struct ucm_cm_alias){ .kind = UCM_CM_ALIAS_GID,
+			                        .port = connect_addr->name.sl };
 	else
 		return;
-	memcpy(alias->addr, dial->name.gid, sizeof(alias->addr));
+	memcpy(alias->addr, connect_addr->name.gid, sizeof(alias->addr));
 }
 
-static int target_dial(struct ucm_link *link, const struct ucm_addr *target)
+static int target_connect(struct ucm_agent_conn *conn, const struct ucm_addr *target)
 {
-	struct ucm_agent *agent = link->agent;
-	struct ucm_cm_connect_attr dial = {
+	struct ucm_agent *agent = conn->agent;
+	struct ucm_cm_connect_attr connect_addr = {
 		.port = target->port,
-		.local_port = link->dial.reserved_port,
-		.datagram = !link->qp,
-		.peer_connect = link->dial.peer_connect,
+		.local_port = conn->connect_addr.reserved_port,
+		.datagram = !conn->qp,
+		.peer_connect = conn->connect_addr.peer_connect,
 	};
 	char text[UCM_ADDR_TEXT_MAX];
 	struct ucm_path path;
-	int err = ucm_dev_path_to(&agent->dev, target, link->dial.local_gid, &path);
+	int err = ucm_dev_path_to(&agent->dev, target, conn->connect_addr.local_gid, &path);
 
 	if (err)
 		return err;
-	dial.route = (struct ucm_cm_route){
+	connect_addr.route = (struct ucm_cm_route){
 		.qpn = target->qpn, .lid = path.lid, .sl = path.sl, .encap = path.encap
 	};
-	memcpy(dial.route.gid, path.gid, sizeof(path.gid));
-	memcpy(dial.route.local_gid, path.local_gid, sizeof(path.local_gid));
-	alias_choose(&link->dial, &path, &dial.alias);
+	memcpy(connect_addr.route.gid, path.gid, sizeof(path.gid));
+	memcpy(connect_addr.route.local_gid, path.local_gid, sizeof(path.local_gid));
+	alias_choose(&conn->connect_addr, &path, &connect_addr.alias);
 
-	link->refs++;
-	err = ucm_cm_connect(agent->cm, &dial, &link->offer, link, agent->now, &link->id,
-	                     &link->local_port);
+	conn->refs++;
+	err = ucm_cm_connect(agent->cm, &connect_addr, &conn->conn_param, conn, agent->now,
+	                     &conn->id, &conn->local_port);
 	if (err) {
-		link->refs--;
+		conn->refs--;
 		return ucm_fail(err, "cannot connect to %s: %s", ucm_addr_format(target, text),
 		                strerror(-err));
 	}
-	link->target = *target;
+	conn->target = *target;
 	return 0;
 }
 
 static void lookup_done(struct ucm_lookup *lookup, int err, const struct ucm_addr *native)
 {
-	struct ucm_link *link = ucm_container_of(lookup, struct ucm_link, lookup);
+	struct ucm_agent_conn *conn = ucm_container_of(lookup, struct ucm_agent_conn, lookup);
 
 	/* While a REQ is out, only a definite answer to the contrary stops it. */
-	if (link->id &&
-	    (err ? err != -ECONNREFUSED : !memcmp(native, &link->target, sizeof(*native))))
+	if (conn->id &&
+	    (err ? err != -ECONNREFUSED : !memcmp(native, &conn->target, sizeof(*native))))
 		return;
 	if (err) {
-		ucm_link_fail(link, err == -ECONNREFUSED ? UCM_CAUSE_NO_SERVICE : UCM_CAUSE_NO_HOST,
-		              -err);
+		ucm_agent_conn_fail(conn,
+		                    err == -ECONNREFUSED ? UCM_CAUSE_NO_SERVICE : UCM_CAUSE_NO_HOST,
+		                    -err);
 		return;
 	}
-	ucm_link_hang_up(link);
-	link->target_is_fresh = true;
-	err = target_dial(link, native);
+	ucm_agent_conn_hang_up(conn);
+	conn->target_is_fresh = true;
+	err = target_connect(conn, native);
 	if (err)
-		ucm_link_fail(link, UCM_CAUSE_LOCAL, -err);
+		ucm_agent_conn_fail(conn, UCM_CAUSE_LOCAL, -err);
 }
 
-void ucm_link_init(struct ucm_link *link, struct ucm_agent *agent, const struct ucm_link_ops *ops)
+void ucm_agent_conn_init(struct ucm_agent_conn *conn, struct ucm_agent *agent,
+                         const struct ucm_agent_conn_ops *ops)
 {
-	*link = (struct ucm_link){
+	*conn = (struct ucm_agent_conn){
 		.agent = agent,
 		.ops = ops,
 		.refs = 1,
-		.job.run = ucm_link_work,
+		.job.run = ucm_agent_conn_work,
 		.lookup.done = lookup_done,
 	};
 }
 
-void ucm_link_retire(struct ucm_link *link, struct ucm_qp *qp)
+void ucm_agent_conn_retire(struct ucm_agent_conn *conn, struct ucm_qp *qp)
 {
-	struct ucm_agent *agent = link->agent;
+	struct ucm_agent *agent = conn->agent;
 
 	ucm_agent_lock(agent);
 	if (qp) {
-		ucm_pool_park(agent->pool, qp);
-		link->parked = qp;
+		ucm_pool_timewait(agent->pool, qp);
+		conn->timewait = qp;
 	}
-	ucm_link_unref(link);
+	ucm_agent_conn_unref(conn);
 	ucm_agent_unlock(agent);
 }
 
-static void link_start(struct ucm_link *link)
+static void conn_start(struct ucm_agent_conn *conn)
 {
-	if (link->qp) {
-		link->qp->event = ucm_link_qp_event;
-		link->qp->user = link;
+	if (conn->qp) {
+		conn->qp->event = ucm_agent_conn_qp_event;
+		conn->qp->user = conn;
 	}
-	ucm_link_set_state(link, UCM_LINK_CONNECTING);
+	ucm_agent_conn_set_state(conn, UCM_AGENT_CONN_CONNECTING);
 }
 
-static int connect_plain(struct ucm_link *link)
+static int connect_plain(struct ucm_agent_conn *conn)
 {
-	struct ucm_agent *agent = link->agent;
+	struct ucm_agent *agent = conn->agent;
 	struct ucm_addr native;
 	char text[UCM_ADDR_TEXT_MAX];
-	const int err = ucm_resolver_lookup(agent->resolver, &link->dial.to, &link->lookup,
+	const int err = ucm_resolver_lookup(agent->resolver, &conn->connect_addr.to, &conn->lookup,
 	                                    agent->now, &native);
 
 	if (!err)
-		return target_dial(link, &native);
+		return target_connect(conn, &native);
 	if (err == -EINPROGRESS)
 		return 0;
 	return ucm_fail(err, "cannot ask %s for its name: %s",
-	                ucm_addr_format(&link->dial.to, text), strerror(-err));
+	                ucm_addr_format(&conn->connect_addr.to, text), strerror(-err));
 }
 
-int ucm_link_connect(struct ucm_link *link, const struct ucm_dial *dial, struct ucm_qp *qp,
-                     const struct ucm_cm_conn_param *offer)
+int ucm_agent_conn_connect(struct ucm_agent_conn *conn, const struct ucm_connect_addr *connect_addr,
+                           struct ucm_qp *qp, const struct ucm_cm_conn_param *conn_param)
 {
-	struct ucm_agent *agent = link->agent;
+	struct ucm_agent *agent = conn->agent;
 	int err;
 
 	ucm_agent_lock(agent);
-	link->dial = *dial;
-	link->qp = qp;
-	link->offer = *offer;
-	link->offer.data = link->offer_data;
-	if (offer->data_len)
-		memcpy(link->offer_data, offer->data, offer->data_len);
-	link->started_at = agent->now;
+	conn->connect_addr = *connect_addr;
+	conn->qp = qp;
+	conn->conn_param = *conn_param;
+	conn->conn_param.data = conn->param_data;
+	if (conn_param->data_len)
+		memcpy(conn->param_data, conn_param->data, conn_param->data_len);
+	conn->started_at = agent->now;
 
 	if (agent->dead)
 		err = ucm_fail(-ENODEV, "%s is gone", agent->dev.port.device);
 	else
-		err = ucm_addr_is_native(&dial->to) ? target_dial(link, &dial->to)
-		                                    : connect_plain(link);
+		err = ucm_addr_is_native(&connect_addr->to)
+		              ? target_connect(conn, &connect_addr->to)
+		              : connect_plain(conn);
 	if (err)
-		link->qp = NULL;
+		conn->qp = NULL;
 	else
-		link_start(link);
-	ucm_agent_finish(agent);
+		conn_start(conn);
+	ucm_agent_progress_unlock(agent);
 	return err;
 }
 
-int ucm_link_accept(struct ucm_link *link, struct ucm_qp *qp, const struct ucm_cm_conn_param *offer)
+int ucm_agent_conn_accept(struct ucm_agent_conn *conn, struct ucm_qp *qp,
+                          const struct ucm_cm_conn_param *conn_param)
 {
-	struct ucm_agent *agent = link->agent;
+	struct ucm_agent *agent = conn->agent;
 	int err = 0;
 
 	ucm_agent_lock(agent);
-	if (link->state == UCM_LINK_ABANDONED) {
+	if (conn->state == UCM_AGENT_CONN_ABANDONED) {
 		/* The caller learns it from an event, as it would have a moment later. */
-		link->qp = qp;
-		link_start(link);
-		ucm_link_fail(link, link->end.cause, link->end.err);
-	} else if (link->state == UCM_LINK_REQUESTED) {
-		link->qp = qp;
-		err = ucm_cm_accept(agent->cm, link->id, offer, agent->now);
+		conn->qp = qp;
+		conn_start(conn);
+		ucm_agent_conn_fail(conn, conn->end.cause, conn->end.err);
+	} else if (conn->state == UCM_AGENT_CONN_REQUESTED) {
+		conn->qp = qp;
+		err = ucm_cm_accept(agent->cm, conn->id, conn_param, agent->now);
 		if (err)
-			link->qp = NULL;
-		else if (link->state == UCM_LINK_REQUESTED)
-			link_start(link);
+			conn->qp = NULL;
+		else if (conn->state == UCM_AGENT_CONN_REQUESTED)
+			conn_start(conn);
 		if (err)
 			ucm_warn("cannot accept: %s",
 			         err == -EINVAL ? "the requester needs a greater read depth"
@@ -181,97 +187,97 @@ int ucm_link_accept(struct ucm_link *link, struct ucm_qp *qp, const struct ucm_c
 	} else {
 		err = ucm_fail(-EINVAL, "the request has been rejected");
 	}
-	ucm_agent_finish(agent);
+	ucm_agent_progress_unlock(agent);
 	return err;
 }
 
-int ucm_link_reject(struct ucm_link *link, const void *data, size_t len)
+int ucm_agent_conn_reject(struct ucm_agent_conn *conn, const void *data, size_t len)
 {
-	struct ucm_agent *agent = link->agent;
+	struct ucm_agent *agent = conn->agent;
 	int err = 0;
 
 	ucm_agent_lock(agent);
-	if (link->state == UCM_LINK_REQUESTED)
-		err = ucm_cm_reject(agent->cm, link->id, data, len, agent->now);
-	else if (link->state != UCM_LINK_ABANDONED && !link->closed)
+	if (conn->state == UCM_AGENT_CONN_REQUESTED)
+		err = ucm_cm_reject(agent->cm, conn->id, data, len, agent->now);
+	else if (conn->state != UCM_AGENT_CONN_ABANDONED && !conn->closed)
 		err = ucm_fail(-EINVAL, "the request has been accepted");
 	if (!err) {
-		link->id = 0;
-		ucm_link_set_state(link, UCM_LINK_ENDED);
+		conn->id = 0;
+		ucm_agent_conn_set_state(conn, UCM_AGENT_CONN_ENDED);
 	}
-	ucm_agent_finish(agent);
+	ucm_agent_progress_unlock(agent);
 	return err;
 }
 
-bool ucm_link_close(struct ucm_link *link)
+bool ucm_agent_conn_close(struct ucm_agent_conn *conn)
 {
-	struct ucm_agent *agent = link->agent;
+	struct ucm_agent *agent = conn->agent;
 	bool owed;
 
 	ucm_agent_lock(agent);
-	owed = link->state == UCM_LINK_STOPPING;
-	if (link->state == UCM_LINK_CONNECTING || link->state == UCM_LINK_CONNECTED) {
-		link->end.cause = UCM_CAUSE_SHUTDOWN;
-		link->end.err = link->state == UCM_LINK_CONNECTED ? 0 : ECONNABORTED;
+	owed = conn->state == UCM_AGENT_CONN_STOPPING;
+	if (conn->state == UCM_AGENT_CONN_CONNECTING || conn->state == UCM_AGENT_CONN_CONNECTED) {
+		conn->end.cause = UCM_CAUSE_SHUTDOWN;
+		conn->end.err = conn->state == UCM_AGENT_CONN_CONNECTED ? 0 : ECONNABORTED;
 		owed = true;
 	}
-	link->closed = true;
-	ucm_link_set_state(link, UCM_LINK_ENDED);
-	ucm_resolver_cancel(agent->resolver, &link->lookup);
-	ucm_link_hang_up(link);
-	ucm_job_cancel(&agent->jobs, &link->job);
-	if (link->qp)
-		link->qp->user = NULL;
-	while (link->qp_id && !ucm_link_stop_qp(link)) {
+	conn->closed = true;
+	ucm_agent_conn_set_state(conn, UCM_AGENT_CONN_ENDED);
+	ucm_resolver_cancel(agent->resolver, &conn->lookup);
+	ucm_agent_conn_hang_up(conn);
+	ucm_job_cancel(&agent->jobs, &conn->job);
+	if (conn->qp)
+		conn->qp->user = NULL;
+	while (conn->qp_id && !ucm_agent_conn_stop_qp(conn)) {
 		ucm_agent_unlock(agent);
-		ucm_sleep(ucm_next_pause(&link->stop_pause));
+		ucm_sleep(ucm_next_pause(&conn->stop_pause));
 		ucm_agent_lock(agent);
 	}
-	if (link->contact)
-		ucm_contact_close(agent, link->contact);
-	link->contact = NULL;
-	link->qp = NULL;
-	link->remote = NULL;
-	link->job.lane = NULL;
-	ucm_agent_finish(agent);
+	if (conn->peer)
+		ucm_peer_handle_close(agent, conn->peer);
+	conn->peer = NULL;
+	conn->qp = NULL;
+	conn->remote = NULL;
+	conn->job.group = NULL;
+	ucm_agent_progress_unlock(agent);
 	return owed;
 }
 
-void ucm_link_tell(struct ucm_link *link, enum ucm_link_news news)
+void ucm_agent_conn_notify(struct ucm_agent_conn *conn, enum ucm_agent_conn_event event)
 {
-	struct ucm_agent *agent = link->agent;
+	struct ucm_agent *agent = conn->agent;
 
 	ucm_agent_lock(agent);
-	if (link->id && news == UCM_LINK_DATA_SEEN)
-		ucm_cm_data_seen(agent->cm, link->id, agent->now);
-	else if (link->id && news == UCM_LINK_PROBE_OK)
-		ucm_cm_probe_ok(agent->cm, link->id, agent->now);
-	else if (link->id && link->qp)
-		ucm_cm_qp_failed(agent->cm, link->id, agent->now);
+	if (conn->id && event == UCM_AGENT_CONN_DATA_SEEN)
+		ucm_cm_data_seen(agent->cm, conn->id, agent->now);
+	else if (conn->id && event == UCM_AGENT_CONN_PROBE_OK)
+		ucm_cm_probe_ok(agent->cm, conn->id, agent->now);
+	else if (conn->id && conn->qp)
+		ucm_cm_qp_failed(agent->cm, conn->id, agent->now);
 	ucm_agent_unlock(agent);
 }
 
-int ucm_link_propose_path(struct ucm_link *link, const struct ucm_cm_path *path)
+int ucm_agent_conn_propose_path(struct ucm_agent_conn *conn, const struct ucm_cm_path *path)
 {
-	struct ucm_agent *agent = link->agent;
+	struct ucm_agent *agent = conn->agent;
 	int err = -ENOTCONN;
 
 	ucm_agent_lock(agent);
-	if (link->id)
-		err = ucm_cm_propose_path(agent->cm, link->id, path, agent->now);
-	ucm_agent_finish(agent);
+	if (conn->id)
+		err = ucm_cm_propose_path(agent->cm, conn->id, path, agent->now);
+	ucm_agent_progress_unlock(agent);
 	return err ? ucm_fail(err, "cannot propose an alternate path: %s", strerror(-err)) : 0;
 }
 
-uint16_t ucm_link_local_port(struct ucm_link *link, uint16_t reserved)
+uint16_t ucm_agent_conn_local_port(struct ucm_agent_conn *conn, uint16_t reserved)
 {
 	uint16_t port;
 
-	ucm_agent_lock(link->agent);
-	if (!link->local_port)
-		link->local_port = link->dial.reserved_port = reserved;
-	port = link->local_port;
-	ucm_agent_unlock(link->agent);
+	ucm_agent_lock(conn->agent);
+	if (!conn->local_port)
+		conn->local_port = conn->connect_addr.reserved_port = reserved;
+	port = conn->local_port;
+	ucm_agent_unlock(conn->agent);
 	return port;
 }
 

@@ -20,23 +20,23 @@ static struct ucm_job *job_unqueue(struct ucm_job *job)
 	return job;
 }
 
-static void lane_admit(struct ucm_jobs *jobs, struct ucm_lane *lane)
+static void group_admit(struct ucm_jobs *jobs, struct ucm_job_group *group)
 {
-	if (lane && !TAILQ_EMPTY(&lane->waiting))
-		job_queue(&jobs->slow, job_unqueue(TAILQ_FIRST(&lane->waiting)));
+	if (group && !TAILQ_EMPTY(&group->waiting))
+		job_queue(&jobs->slow, job_unqueue(TAILQ_FIRST(&group->waiting)));
 }
 
 static void job_run(struct ucm_jobs *jobs, struct ucm_job *job)
 {
-	struct ucm_lane *lane = job->lane;
+	struct ucm_job_group *group = job->group;
 
 	job->running = true;
-	if (lane)
-		lane->running++;
+	if (group)
+		group->running++;
 	job->run(job);
-	if (lane)
-		lane->running--;
-	lane_admit(jobs, lane);
+	if (group)
+		group->running--;
+	group_admit(jobs, group);
 	job->running = false;
 	if (job->again) {
 		job->again = false;
@@ -47,13 +47,13 @@ static void job_run(struct ucm_jobs *jobs, struct ucm_job *job)
 	pthread_cond_broadcast(&jobs->done);
 }
 
-/* The first slow job that may run now. Those before it go to wait in their lanes. */
+/* The first slow job that may run now. Those before it go to wait in their groups. */
 static struct ucm_job *slow_first(struct ucm_jobs *jobs)
 {
 	struct ucm_job *job;
 
-	while ((job = TAILQ_FIRST(&jobs->slow)) && job->lane && job->lane->running >= LANE_WIDTH)
-		job_queue(&job->lane->waiting, job_unqueue(job));
+	while ((job = TAILQ_FIRST(&jobs->slow)) && job->group && job->group->running >= LANE_WIDTH)
+		job_queue(&job->group->waiting, job_unqueue(job));
 	return job;
 }
 
@@ -175,8 +175,8 @@ void ucm_job_cancel(struct ucm_jobs *jobs, struct ucm_job *job)
 	ucm_timer_cancel(&jobs->timers, &job->timer);
 	if (job->list) {
 		job_unqueue(job);
-		/* It may have held its lane's turn. */
-		lane_admit(jobs, job->lane);
+		/* It may have held its group's turn. */
+		group_admit(jobs, job->group);
 	}
 }
 

@@ -24,7 +24,7 @@ TAILQ_HEAD(ucm_job_list, ucm_job);
 
 /* Jobs that would stall together. Only a few of them run at once, so they cannot take all workers.
  */
-struct ucm_lane {
+struct ucm_job_group {
 	struct ucm_job_list waiting;
 	unsigned int running;
 };
@@ -34,7 +34,7 @@ struct ucm_job {
 	void (*run)(struct ucm_job *job);
 	/* Optional. Follows a run after which the job is not queued again, and may free it. */
 	void (*done)(struct ucm_job *job);
-	struct ucm_lane *lane; /* may be NULL; must outlive a run */
+	struct ucm_job_group *group; /* may be NULL; must outlive a run */
 	struct ucm_job_list *list;
 	TAILQ_ENTRY(ucm_job) link;
 	struct ucm_timer timer;

@@ -72,12 +72,12 @@ static int service_bind(struct ucm_agent *agent, struct ucm_listener *listener,
 
 static void unbind(struct ucm_agent *agent, struct ucm_listener *listener)
 {
-	struct ucm_link *link;
+	struct ucm_agent_conn *conn;
 
 	if (!listener->bound)
 		return;
-	LIST_FOREACH(link, &listener->pending, pending)
-		link->listener = NULL;
+	LIST_FOREACH(conn, &listener->pending, pending)
+		conn->listener = NULL;
 	LIST_INIT(&listener->pending);
 	listener->pending_count = 0;
 	ucm_cm_unbind(agent->cm, listener->bound);

@@ -7,13 +7,14 @@
 
 /* Embedded in its owner, who sets the callbacks and zeroes the rest, which the agent locks. */
 struct ucm_listener {
-	/* Under the agent's lock. Returns a new link, or NULL to make the requester try again. */
-	struct ucm_link *(*request)(struct ucm_listener *listener,
-	                            const struct ucm_cm_request *request);
+	/* Under the agent's lock. Returns a new connection, or NULL to make the requester try
+	 * again. */
+	struct ucm_agent_conn *(*request)(struct ucm_listener *listener,
+	                                  const struct ucm_cm_request *request);
 	struct ucm_service_hook hook; /* optional; hears the questions to its UDP port */
 	struct ucm_cm_listener *bound;
 	struct ucm_service *service;
-	LIST_HEAD(, ucm_link) pending;
+	LIST_HEAD(, ucm_agent_conn) pending;
 	uint32_t pending_count;
 	uint32_t backlog;
 	int stats_row;
@@ -32,7 +33,7 @@ void ucm_listener_set_alias(struct ucm_agent *agent, struct ucm_listener *listen
                             const uint8_t ipv4[16]);
 bool ucm_agent_alias(struct ucm_agent *agent, uint8_t ipv4[16]);
 void ucm_listener_start(struct ucm_agent *agent, struct ucm_listener *listener, uint32_t backlog);
-/* Pending links stay open, for their owners to decide or close. */
+/* Pending connections stay open, for their owners to decide or close. */
 void ucm_listener_unbind(struct ucm_agent *agent, struct ucm_listener *listener);
 
 /* Reserves *@port, or a free one if that is 0, for an active endpoint. */

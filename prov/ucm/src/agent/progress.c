@@ -89,7 +89,7 @@ uint64_t ucm_agent_covered_until(const struct ucm_agent *agent)
 	uint64_t until = agent->traffic_at + 2 * LEASE;
 
 	if (!agent->waiters)
-		until = MIN(until, agent->driven_at + LEASE);
+		until = MIN(until, agent->progressed_at + LEASE);
 	return until > agent->now ? until : 0;
 }
 
@@ -121,7 +121,7 @@ static void service_and_renew(struct ucm_agent *agent)
 	uint64_t until;
 
 	ucm_agent_service(agent);
-	agent->driven_at = agent->now;
+	agent->progressed_at = agent->now;
 	if (!agent->thread_stands_aside || !agent->thread_wakes_at)
 		return;
 	/* The resolver's timers are the only ones that the application does not run. */
@@ -147,7 +147,7 @@ static void flush(struct ucm_agent *agent)
 		ucm_cm_qp_flush(&agent->cm_qp);
 }
 
-void ucm_agent_settle(struct ucm_agent *agent)
+void ucm_agent_flush(struct ucm_agent *agent)
 {
 	if (agent->burst < BURST_CALLS || !may_batch(agent))
 		flush(agent);
@@ -161,7 +161,7 @@ void ucm_agent_settle(struct ucm_agent *agent)
 
 void ucm_agent_unlock(struct ucm_agent *agent)
 {
-	ucm_agent_settle(agent);
+	ucm_agent_flush(agent);
 	ucm_unlock(&agent->lock);
 }
 
@@ -169,7 +169,7 @@ static void quick_jobs_run(struct ucm_agent *agent)
 {
 	if (!agent->cm_qp.backlog_count)
 		agent->flushed_at = agent->now;
-	agent->driven_at = agent->now;
+	agent->progressed_at = agent->now;
 	while (!TAILQ_EMPTY(&agent->jobs.quick)) {
 		if (!may_batch(agent))
 			flush(agent);
@@ -177,7 +177,7 @@ static void quick_jobs_run(struct ucm_agent *agent)
 		ucm_jobs_hand_over(&agent->jobs, false);
 		thread_alert(agent);
 		ucm_jobs_run_quick(&agent->jobs);
-		agent->driven_at = agent->now;
+		agent->progressed_at = agent->now;
 	}
 }
 
@@ -189,10 +189,10 @@ static void drive(struct ucm_agent *agent)
 	ucm_agent_unlock(agent);
 }
 
-void ucm_agent_finish(struct ucm_agent *agent)
+void ucm_agent_progress_unlock(struct ucm_agent *agent)
 {
 	/* A thread that waits meanwhile may be waiting for the answer. */
-	if (agent->waiters || agent->now - agent->driven_at > BATCH_TIME)
+	if (agent->waiters || agent->now - agent->progressed_at > BATCH_TIME)
 		agent->burst = 0;
 	else if (agent->burst < BURST_CALLS)
 		agent->burst++;
@@ -253,7 +253,7 @@ void ucm_agent_yield(struct ucm_agent *agent)
 	ucm_agent_arm(agent);
 	quick_jobs_run(agent);
 	agent->burst = 0;
-	agent->driven_at = 0;
+	agent->progressed_at = 0;
 	if (!agent->thread_watches && !agent->waiters && !agent->dead)
 		thread_kick(agent);
 	ucm_agent_unlock(agent);

@@ -24,11 +24,11 @@ void ucm_agent_yield(struct ucm_agent *agent);
 
 void ucm_agent_lock(struct ucm_agent *agent);
 /* Sends what was queued, hands jobs to the workers and sees that the thread wakes in time. */
-void ucm_agent_settle(struct ucm_agent *agent);
+void ucm_agent_flush(struct ucm_agent *agent);
 /* Settles and unlocks. For any thread, whatever locks it holds. */
 void ucm_agent_unlock(struct ucm_agent *agent);
 /* The same for an application thread that holds no CQ's lock: it first does the quick work. */
-void ucm_agent_finish(struct ucm_agent *agent);
+void ucm_agent_progress_unlock(struct ucm_agent *agent);
 
 /* Feeds the engine what has arrived, then the time. */
 void ucm_agent_service(struct ucm_agent *agent);

@@ -23,7 +23,7 @@
 #define COST_STALL (100 * UCM_MSEC)
 
 /* Passes what waited to the CM QP, or drops it if there is no handle to send it with. */
-static void unsent_release(struct ucm_remote *remote, struct ucm_ah *ah)
+static void unsent_release(struct ucm_remote_port *remote, struct ucm_ah *ah)
 {
 	struct ucm_agent *agent = remote->agent;
 
@@ -41,7 +41,7 @@ static void unsent_release(struct ucm_remote *remote, struct ucm_ah *ah)
 	}
 }
 
-static void remote_free(struct ucm_remote *remote)
+static void remote_free(struct ucm_remote_port *remote)
 {
 	unsent_release(remote, NULL);
 	HASH_DEL(remote->agent->remotes, remote);
@@ -49,22 +49,22 @@ static void remote_free(struct ucm_remote *remote)
 	free(remote);
 }
 
-void ucm_remote_put(struct ucm_remote *remote)
+void ucm_remote_port_put(struct ucm_remote_port *remote)
 {
 	if (!--remote->refs)
 		remote_free(remote);
 }
 
-void ucm_remotes_clear(struct ucm_agent *agent)
+void ucm_remote_ports_clear(struct ucm_agent *agent)
 {
-	for (struct ucm_remote *remote = agent->remotes, *next; remote; remote = next) {
+	for (struct ucm_remote_port *remote = agent->remotes, *next; remote; remote = next) {
 		next = remote->hh.next;
 		remote_free(remote);
 	}
 }
 
 /* Drops the lock while it makes the handle. On failure it keeps the old one, and returns NULL. */
-static struct ucm_ah *ah_replace(struct ucm_remote *remote)
+static struct ucm_ah *ah_replace(struct ucm_remote_port *remote)
 {
 	struct ucm_agent *agent = remote->agent;
 	struct ucm_ah *ah = NULL;
@@ -82,19 +82,19 @@ static struct ucm_ah *ah_replace(struct ucm_remote *remote)
 
 static void ah_job_run(struct ucm_job *job)
 {
-	struct ucm_remote *remote = ucm_container_of(job, struct ucm_remote, ah_job);
+	struct ucm_remote_port *remote = ucm_container_of(job, struct ucm_remote_port, ah_job);
 
 	unsent_release(remote, ah_replace(remote));
 }
 
 static void ah_job_done(struct ucm_job *job)
 {
-	ucm_remote_put(ucm_container_of(job, struct ucm_remote, ah_job));
+	ucm_remote_port_put(ucm_container_of(job, struct ucm_remote_port, ah_job));
 }
 
 static void renew_job_run(struct ucm_job *job)
 {
-	struct ucm_remote *remote = ucm_container_of(job, struct ucm_remote, renew_job);
+	struct ucm_remote_port *remote = ucm_container_of(job, struct ucm_remote_port, renew_job);
 
 	(void)ah_replace(remote);
 	remote->renew_at = remote->agent->now + (RENEW_INTERVAL << remote->renewals);
@@ -102,12 +102,12 @@ static void renew_job_run(struct ucm_job *job)
 
 static void renew_job_done(struct ucm_job *job)
 {
-	ucm_remote_put(ucm_container_of(job, struct ucm_remote, renew_job));
+	ucm_remote_port_put(ucm_container_of(job, struct ucm_remote_port, renew_job));
 }
 
-static struct ucm_remote *remote_get(struct ucm_agent *agent, const struct ucm_path *path)
+static struct ucm_remote_port *remote_get(struct ucm_agent *agent, const struct ucm_path *path)
 {
-	struct ucm_remote *remote;
+	struct ucm_remote_port *remote;
 
 	ucm_count(&agent->dev.counters->ah_requests);
 	HASH_FIND(hh, agent->remotes, path, sizeof(*path), remote);
@@ -118,18 +118,18 @@ static struct ucm_remote *remote_get(struct ucm_agent *agent, const struct ucm_p
 	remote = malloc(sizeof(*remote));
 	if (!remote)
 		return NULL;
-	*remote = (struct ucm_remote){
+	*remote = (struct ucm_remote_port){
 		.path = *path,
 		.agent = agent,
 		.refs = 1,
 		.ah_job = { .run = ah_job_run, .done = ah_job_done },
 		.renew_job = { .run = renew_job_run,
 		               .done = renew_job_done,
-		               .lane = &agent->renew_lane },
+		               .group = &agent->renew_group },
 		.cost = UCM_NEVER,
 	};
 	STAILQ_INIT(&remote->unsent);
-	TAILQ_INIT(&remote->lane.waiting);
+	TAILQ_INIT(&remote->group.waiting);
 	HASH_ADD(hh, agent->remotes, path, sizeof(remote->path), remote);
 	if (remote->hh.tbl)
 		return remote;
@@ -137,10 +137,10 @@ static struct ucm_remote *remote_get(struct ucm_agent *agent, const struct ucm_p
 	return NULL;
 }
 
-void *ucm_contact_open(void *host, const struct ucm_cm_route *route)
+void *ucm_peer_handle_open(void *host, const struct ucm_cm_route *route)
 {
 	struct ucm_agent *agent = host;
-	struct ucm_contact *peer = malloc(sizeof(*peer));
+	struct ucm_peer_handle *peer = malloc(sizeof(*peer));
 	struct ucm_path path = {
 		.lid = agent->dev.lid_routed ? route->lid : 0,
 		.sl = route->sl,
@@ -151,38 +151,38 @@ void *ucm_contact_open(void *host, const struct ucm_cm_route *route)
 		return NULL;
 	memcpy(path.gid, route->gid, sizeof(path.gid));
 	memcpy(path.local_gid, route->local_gid, sizeof(path.local_gid));
-	*peer = (struct ucm_contact){ .remote = remote_get(agent, &path),
-		                      .qpn = route->qpn,
-		                      .refs = 1 };
+	*peer = (struct ucm_peer_handle){ .remote = remote_get(agent, &path),
+		                          .qpn = route->qpn,
+		                          .refs = 1 };
 	if (peer->remote)
 		return peer;
 	free(peer);
 	return NULL;
 }
 
-void ucm_contact_close(void *host, void *handle)
+void ucm_peer_handle_close(void *host, void *handle)
 {
-	struct ucm_contact *peer = handle;
+	struct ucm_peer_handle *peer = handle;
 
 	if (--peer->refs)
 		return;
-	ucm_remote_put(peer->remote);
+	ucm_remote_port_put(peer->remote);
 	free(peer);
 }
 
-uint8_t ucm_contact_mtu(void *host, void *handle)
+uint8_t ucm_peer_handle_mtu(void *host, void *handle)
 {
 	struct ucm_agent *agent = host;
-	const struct ucm_contact *peer = handle;
+	const struct ucm_peer_handle *peer = handle;
 
 	return (uint8_t)ucm_dev_path_mtu(&agent->dev, &peer->remote->path);
 }
 
 /* A RoCE handle holds the next hop's MAC address, and no event tells when that changes. */
-void ucm_contact_repeating(void *host, void *handle)
+void ucm_peer_handle_repeating(void *host, void *handle)
 {
 	struct ucm_agent *agent = host;
-	struct ucm_remote *remote = ((struct ucm_contact *)handle)->remote;
+	struct ucm_remote_port *remote = ((struct ucm_peer_handle *)handle)->remote;
 
 	if (!remote->renew_at) {
 		remote->renew_at = agent->now + RENEW_INTERVAL;
@@ -198,11 +198,11 @@ void ucm_contact_repeating(void *host, void *handle)
 	ucm_job_submit(&agent->jobs, &remote->renew_job, false);
 }
 
-void ucm_contact_send(void *host, void *handle, const void *bytes, size_t len)
+void ucm_peer_handle_send(void *host, void *handle, const void *bytes, size_t len)
 {
 	struct ucm_agent *agent = host;
-	const struct ucm_contact *peer = handle;
-	struct ucm_remote *remote = peer->remote;
+	const struct ucm_peer_handle *peer = handle;
+	struct ucm_remote_port *remote = peer->remote;
 	struct ucm_datagram *datagram = NULL;
 
 	if (!agent->dead && remote->unsent_count < UNSENT_MAX)
@@ -228,12 +228,12 @@ void ucm_contact_send(void *host, void *handle, const void *bytes, size_t len)
 	}
 }
 
-void ucm_remote_note_handshake(struct ucm_remote *remote)
+void ucm_remote_port_note_handshake(struct ucm_remote_port *remote)
 {
 	remote->renew_at = 0;
 }
 
-bool ucm_remote_is_quick(const struct ucm_remote *remote)
+bool ucm_remote_port_is_quick(const struct ucm_remote_port *remote)
 {
 	const struct ucm_agent *agent = remote->agent;
 
@@ -242,7 +242,7 @@ bool ucm_remote_is_quick(const struct ucm_remote *remote)
 	return remote->cost < MIN(CHEAP_HAND_OVERS * agent->jobs.hand_over_time, CHEAP_MAX);
 }
 
-void ucm_remote_note_cost(struct ucm_remote *remote, uint64_t cost)
+void ucm_remote_port_note_cost(struct ucm_remote_port *remote, uint64_t cost)
 {
 	/* A thread that was merely preempted looks slow once, so short of a stall it takes several.
 	 */

@@ -10,7 +10,7 @@
 
 #include "agent/state.h"
 
-struct ucm_remote {
+struct ucm_remote_port {
 	struct ucm_path path;
 	UT_hash_handle hh;
 	struct ucm_agent *agent;
@@ -22,35 +22,36 @@ struct ucm_remote {
 	struct ucm_job renew_job; /* replaces a handle that may lead nowhere */
 	uint64_t renew_at;        /* no sooner than this; 0 while the handle is not in doubt */
 	unsigned int renewals;    /* in close succession */
-	struct ucm_lane lane;
+	struct ucm_job_group group;
 	uint64_t cost; /* of connecting a QP to it; UCM_NEVER until one has been */
 };
 
 /* The engine's peer: one CM QP on a remote port. */
-struct ucm_contact {
-	struct ucm_remote *remote;
+struct ucm_peer_handle {
+	struct ucm_remote_port *remote;
 	uint32_t qpn;
-	unsigned int refs; /* the engine's, and one for each link; ucm_contact_close() drops one */
+	unsigned int refs; /* the engine's, and one for each connection; ucm_peer_handle_close()
+	                      drops one */
 	atomic_bool
 	        activity; /* an RC operation with it has succeeded since the engine last asked */
 };
 
 /* These five are actions of the engine. */
-void *ucm_contact_open(void *host, const struct ucm_cm_route *route);
-void ucm_contact_close(void *host, void *handle);
-uint8_t ucm_contact_mtu(void *host, void *handle);
-void ucm_contact_repeating(void *host, void *handle);
-void ucm_contact_send(void *host, void *handle, const void *bytes, size_t len);
+void *ucm_peer_handle_open(void *host, const struct ucm_cm_route *route);
+void ucm_peer_handle_close(void *host, void *handle);
+uint8_t ucm_peer_handle_mtu(void *host, void *handle);
+void ucm_peer_handle_repeating(void *host, void *handle);
+void ucm_peer_handle_send(void *host, void *handle, const void *bytes, size_t len);
 
-void ucm_remote_put(struct ucm_remote *remote);
+void ucm_remote_port_put(struct ucm_remote_port *remote);
 /* Frees the remotes that were left to their jobs. The workers must have stopped. */
-void ucm_remotes_clear(struct ucm_agent *agent);
+void ucm_remote_ports_clear(struct ucm_agent *agent);
 
 /* A handshake has finished, so the address handle works. */
-void ucm_remote_note_handshake(struct ucm_remote *remote);
+void ucm_remote_port_note_handshake(struct ucm_remote_port *remote);
 
 /* Whether an application thread should make a QP transition for @remote itself. */
-bool ucm_remote_is_quick(const struct ucm_remote *remote);
-void ucm_remote_note_cost(struct ucm_remote *remote, uint64_t cost);
+bool ucm_remote_port_is_quick(const struct ucm_remote_port *remote);
+void ucm_remote_port_note_cost(struct ucm_remote_port *remote, uint64_t cost);
 
 #endif

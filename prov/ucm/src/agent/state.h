@@ -35,16 +35,17 @@ struct ucm_agent {
 	struct ucm_job pool_job;
 	struct ucm_job recovery_job;
 	struct ucm_job unused_ah_job;
-	struct ucm_lane renew_lane;     /* of address handles, which stall on a host that is down */
-	struct ucm_remote *remotes;     /* hash by path */
-	LIST_HEAD(, ucm_link) links;    /* those that are open */
-	LIST_HEAD(, ucm_task) watchers; /* tasks to run when the device is lost */
-	size_t handshakes;              /* links whose QP is about to be connected, or just was */
-	size_t unsent;                  /* datagrams that wait for an address handle */
+	struct ucm_job_group
+	        renew_group; /* of address handles, which stall on a host that is down */
+	struct ucm_remote_port *remotes;   /* hash by path */
+	LIST_HEAD(, ucm_agent_conn) conns; /* those that are open */
+	LIST_HEAD(, ucm_task) watchers;    /* tasks to run when the device is lost */
+	size_t handshakes; /* connections whose QP is about to be connected, or just was */
+	size_t unsent;     /* datagrams that wait for an address handle */
 
 	/* Who looks after the CM QP; see drive.c. */
 	uint64_t now;             /* read on taking the lock */
-	uint64_t driven_at;       /* when an application thread last did */
+	uint64_t progressed_at;   /* when an application thread last did */
 	uint64_t received_at;     /* when anyone last polled it */
 	uint64_t traffic_at;      /* when it last sent or received */
 	uint64_t flushed_at;      /* when its backlog was last posted or empty */

@@ -27,10 +27,10 @@ void ucm_agent_device_lost(struct ucm_agent *agent)
 {
 	ucm_warn("%s was removed or has failed", agent->dev.port.device);
 	agent->dead = true;
-	for (struct ucm_link *link = LIST_FIRST(&agent->links), *next; link; link = next) {
-		next = LIST_NEXT(link, entry);
-		if (link->state != UCM_LINK_ABANDONED)
-			ucm_link_fail(link, UCM_CAUSE_DEVICE_GONE, ENODEV);
+	for (struct ucm_agent_conn *conn = LIST_FIRST(&agent->conns), *next; conn; conn = next) {
+		next = LIST_NEXT(conn, entry);
+		if (conn->state != UCM_AGENT_CONN_ABANDONED)
+			ucm_agent_conn_fail(conn, UCM_CAUSE_DEVICE_GONE, ENODEV);
 	}
 	ucm_tasks_device_lost(agent);
 }
@@ -119,7 +119,7 @@ static uint64_t sleep_prepare(struct ucm_agent *agent, struct pollfd fds[FD_COUN
 	agent->thread_watches = !until && !agent->dead;
 	if (agent->thread_watches)
 		ucm_agent_arm(agent);
-	ucm_agent_settle(agent);
+	ucm_agent_flush(agent);
 	if (agent->thread_watches && !agent->cm_qp.armed)
 		until = agent->now + UNARMED_INTERVAL;
 
@@ -162,7 +162,7 @@ static void exit_serve(struct ucm_agent *agent)
 	ucm_cm_close_all(agent->cm, agent->now);
 	while (!agent->stopping) {
 		ucm_agent_service(agent);
-		ucm_agent_settle(agent);
+		ucm_agent_flush(agent);
 		agent->unconfirmed = ucm_agent_unconfirmed(agent);
 		ucm_unlock(&agent->lock);
 		ucm_poll(&(struct pollfd){ agent->kick_fd, POLLIN, 0 }, 1, ucm_now() + UCM_MSEC);

@@ -40,7 +40,7 @@ void ucm_upkeep_init(struct ucm_agent *agent)
 {
 	agent->recovery_job.run = recovery_job_run;
 	agent->unused_ah_job.run = unused_ah_job_run;
-	TAILQ_INIT(&agent->renew_lane.waiting);
+	TAILQ_INIT(&agent->renew_group.waiting);
 }
 
 void ucm_upkeep_schedule(struct ucm_agent *agent)

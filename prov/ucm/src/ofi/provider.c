@@ -56,7 +56,7 @@ static void provider_cleanup(void)
 	if (--registrations)
 		return;
 	ucm_agents_unload();
-	ucm_inventory_unload();
+	ucm_port_cache_unload();
 	ucm_log_init(NULL);
 }
 

@@ -9,10 +9,10 @@
 #include "util/os.h"
 
 /* A longer gap between two looks was a pause of this process, which is not the peer's silence. */
-#define UCM_PATIENCE_STEP (50 * UCM_MSEC)
+#define UCM_TIMEOUT_STEP (50 * UCM_MSEC)
 
 /* Set the two limits and zero the rest. */
-struct ucm_patience {
+struct ucm_timeout {
 	uint64_t silence; /* without progress */
 	uint64_t total;
 	uint64_t looked_at;
@@ -22,17 +22,17 @@ struct ucm_patience {
 };
 
 /* Whether to look again, given how much work is @left. */
-static inline bool ucm_patience_lasts(struct ucm_patience *patience, size_t left, uint64_t now)
+static inline bool ucm_timeout_lasts(struct ucm_timeout *timeout, size_t left, uint64_t now)
 {
-	if (patience->looked_at)
-		patience->waited += MIN(now - patience->looked_at, UCM_PATIENCE_STEP);
-	if (!patience->looked_at || left < patience->least) {
-		patience->least = left;
-		patience->progress_at = patience->waited;
+	if (timeout->looked_at)
+		timeout->waited += MIN(now - timeout->looked_at, UCM_TIMEOUT_STEP);
+	if (!timeout->looked_at || left < timeout->least) {
+		timeout->least = left;
+		timeout->progress_at = timeout->waited;
 	}
-	patience->looked_at = now;
-	return left && patience->waited - patience->progress_at < patience->silence &&
-	       patience->waited < patience->total;
+	timeout->looked_at = now;
+	return left && timeout->waited - timeout->progress_at < timeout->silence &&
+	       timeout->waited < timeout->total;
 }
 
 /* The time to sleep before the next look, which doubles up to 1 ms. *@pause starts as 0. */

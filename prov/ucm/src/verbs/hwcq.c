@@ -8,9 +8,9 @@
 #include "util/errors.h"
 #include "util/os.h"
 
-int ucm_cq_set_open(struct ucm_dev *dev, bool waitable, struct ucm_cq_set *set)
+int ucm_hwcq_set_open(struct ucm_dev *dev, bool waitable, struct ucm_hwcq_set *set)
 {
-	*set = (struct ucm_cq_set){ .dev = dev };
+	*set = (struct ucm_hwcq_set){ .dev = dev };
 	if (waitable) {
 		int err;
 
@@ -27,99 +27,99 @@ int ucm_cq_set_open(struct ucm_dev *dev, bool waitable, struct ucm_cq_set *set)
 	return 0;
 }
 
-void ucm_cq_set_close(struct ucm_cq_set *set)
+void ucm_hwcq_set_close(struct ucm_hwcq_set *set)
 {
-	for (struct ucm_shard *shard = set->shards, *next; shard; shard = next) {
-		next = shard->next;
-		ibv_destroy_cq(shard->cq);
-		free(shard);
+	for (struct ucm_hwcq *hwcq = set->hwcqs, *next; hwcq; hwcq = next) {
+		next = hwcq->next;
+		ibv_destroy_cq(hwcq->cq);
+		free(hwcq);
 	}
 	if (set->channel)
 		ibv_destroy_comp_channel(set->channel);
 	ucm_lock_destroy(&set->lock);
 }
 
-static int shard_arm(struct ucm_shard *shard)
+static int hwcq_arm(struct ucm_hwcq *hwcq)
 {
-	const int err = ibv_req_notify_cq(shard->cq, 0);
+	const int err = ibv_req_notify_cq(hwcq->cq, 0);
 
-	shard->armed = !err;
+	hwcq->armed = !err;
 	return err ? ucm_verbs_error("ibv_req_notify_cq", err) : 0;
 }
 
-static int shard_create(struct ucm_cq_set *set, uint64_t entries, bool shared,
-                        struct ucm_shard *_Atomic *out)
+static int hwcq_create(struct ucm_hwcq_set *set, uint64_t entries, bool shared,
+                       struct ucm_hwcq *_Atomic *out)
 {
 	const int size = (int)MIN(entries, (uint64_t)set->dev->port.attr.max_cqe);
-	struct ucm_shard *shard = calloc(1, sizeof(*shard));
+	struct ucm_hwcq *hwcq = calloc(1, sizeof(*hwcq));
 	int err = 0;
 
-	if (!shard)
+	if (!hwcq)
 		return -ENOMEM;
-	shard->shared = shared;
-	shard->cq = ibv_create_cq(set->dev->context, size, shard, set->channel, 0);
-	if (!shard->cq)
+	hwcq->shared = shared;
+	hwcq->cq = ibv_create_cq(set->dev->context, size, hwcq, set->channel, 0);
+	if (!hwcq->cq)
 		err = ucm_verbs_error("ibv_create_cq", errno);
 	else if (set->channel) /* a thread may be asleep on the channel already */
-		err = shard_arm(shard);
+		err = hwcq_arm(hwcq);
 	if (!err) {
-		*out = shard;
+		*out = hwcq;
 		return 0;
 	}
-	if (shard->cq)
-		ibv_destroy_cq(shard->cq);
-	free(shard);
+	if (hwcq->cq)
+		ibv_destroy_cq(hwcq->cq);
+	free(hwcq);
 	return err;
 }
 
-static bool shard_fits(const struct ucm_shard *shard, uint32_t entries, const struct ibv_srq *srq)
+static bool hwcq_fits(const struct ucm_hwcq *hwcq, uint32_t entries, const struct ibv_srq *srq)
 {
-	if (shard->shared != (srq != NULL))
+	if (hwcq->shared != (srq != NULL))
 		return false;
-	if (shard->reserved && srq)
-		return shard->srq == srq;
-	return shard->reserved + entries <= (uint32_t)shard->cq->cqe;
+	if (hwcq->reserved && srq)
+		return hwcq->srq == srq;
+	return hwcq->reserved + entries <= (uint32_t)hwcq->cq->cqe;
 }
 
-int ucm_cq_set_reserve(struct ucm_cq_set *set, uint32_t entries, struct ibv_srq *srq,
-                       struct ucm_shard **shard)
+int ucm_hwcq_set_reserve(struct ucm_hwcq_set *set, uint32_t entries, struct ibv_srq *srq,
+                         struct ucm_hwcq **hwcq)
 {
-	struct ucm_shard *_Atomic *at;
+	struct ucm_hwcq *_Atomic *at;
 	uint64_t total = 0;
 	int err = 0;
 
 	ucm_lock(&set->lock);
-	for (at = &set->shards; *at && !shard_fits(*at, entries, srq); at = &(*at)->next)
+	for (at = &set->hwcqs; *at && !hwcq_fits(*at, entries, srq); at = &(*at)->next)
 		total += (uint64_t)(*at)->cq->cqe;
-	/* Every poll visits every shard, so they grow fast to stay few. */
+	/* Every poll visits every hardware CQ, so they grow fast to stay few. */
 	if (!*at)
-		err = shard_create(set, srq ? entries : MAX(2 * total, 2 * (uint64_t)entries), srq,
-		                   at);
+		err = hwcq_create(set, srq ? entries : MAX(2 * total, 2 * (uint64_t)entries), srq,
+		                  at);
 	if (!err) {
-		*shard = *at;
-		(*shard)->srq = srq;
-		(*shard)->reserved += srq ? 1 : entries;
+		*hwcq = *at;
+		(*hwcq)->srq = srq;
+		(*hwcq)->reserved += srq ? 1 : entries;
 	}
 	ucm_unlock(&set->lock);
 	return err;
 }
 
-void ucm_cq_set_release(struct ucm_cq_set *set, struct ucm_shard *shard, uint32_t entries)
+void ucm_hwcq_set_release(struct ucm_hwcq_set *set, struct ucm_hwcq *hwcq, uint32_t entries)
 {
 	struct ibv_wc stale;
 
 	ucm_lock(&set->lock);
-	shard->reserved -= shard->shared ? 1 : entries;
-	if (!shard->reserved) {
-		shard->srq = NULL;
+	hwcq->reserved -= hwcq->shared ? 1 : entries;
+	if (!hwcq->reserved) {
+		hwcq->srq = NULL;
 		/* Not every driver takes a destroyed QP's completions with it. */
-		while (ibv_poll_cq(shard->cq, 1, &stale) > 0)
+		while (ibv_poll_cq(hwcq->cq, 1, &stale) > 0)
 			continue;
 	}
 	ucm_unlock(&set->lock);
 }
 
-int ucm_cq_set_arm(struct ucm_cq_set *set)
+int ucm_hwcq_set_arm(struct ucm_hwcq_set *set)
 {
 	size_t armed = 0;
 	struct ibv_cq *cq;
@@ -127,14 +127,14 @@ int ucm_cq_set_arm(struct ucm_cq_set *set)
 	int err = 0;
 
 	/* Each arming gives one event, so the read that would find none can be saved. */
-	for (const struct ucm_shard *shard = set->shards; shard; shard = shard->next)
-		armed += shard->armed;
+	for (const struct ucm_hwcq *hwcq = set->hwcqs; hwcq; hwcq = hwcq->next)
+		armed += hwcq->armed;
 	for (; armed && !ibv_get_cq_event(set->channel, &cq, &context); armed--) {
 		ibv_ack_cq_events(cq, 1);
-		((struct ucm_shard *)context)->armed = false;
+		((struct ucm_hwcq *)context)->armed = false;
 	}
-	for (struct ucm_shard *shard = set->shards; shard && !err; shard = shard->next)
-		if (!shard->armed)
-			err = shard_arm(shard);
+	for (struct ucm_hwcq *hwcq = set->hwcqs; hwcq && !err; hwcq = hwcq->next)
+		if (!hwcq->armed)
+			err = hwcq_arm(hwcq);
 	return err;
 }

@@ -20,13 +20,13 @@
 
 TAILQ_HEAD(qp_list, ucm_qp);
 
-/* The QPs of one shape. Guarded by the pool's lock. */
-struct ucm_bin {
-	TAILQ_ENTRY(ucm_bin) link;
-	struct ucm_qp_shape shape;
+/* The QPs of one QP attributes. Guarded by the pool's lock. */
+struct ucm_bucket {
+	TAILQ_ENTRY(ucm_bucket) link;
+	struct ucm_qp_attr qp_attr;
 	struct qp_list ready;
 	struct qp_list dirty;
-	struct qp_list parked;
+	struct qp_list timewait;
 	size_t ready_count;
 	size_t idle_count; /* on any of the three lists */
 	size_t used_count;
@@ -45,7 +45,7 @@ struct ucm_pool {
 
 	struct ucm_lock lock; /* guards the rest; no other lock is taken under it */
 	pthread_cond_t not_busy;
-	TAILQ_HEAD(, ucm_bin) bins; /* the one last asked for comes first */
+	TAILQ_HEAD(, ucm_bucket) buckets; /* the one last asked for comes first */
 	size_t ready_count;
 	uint64_t last_get;
 	bool working; /* ucm_pool_work() has a QP in hand */
@@ -65,7 +65,7 @@ int ucm_pool_create(struct ucm_dev *dev, struct ucm_pool **pool)
 	made->next_timer = UCM_NEVER;
 	ucm_lock_init(&made->lock, UCM_RANK_LEAF);
 	pthread_cond_init(&made->not_busy, NULL);
-	TAILQ_INIT(&made->bins);
+	TAILQ_INIT(&made->buckets);
 	*pool = made;
 	return 0;
 }
@@ -77,74 +77,74 @@ void ucm_pool_destroy(struct ucm_pool *pool)
 	free(pool);
 }
 
-/* One shard for both queues keeps a QP's completions in the order in which they happened. */
-static bool shape_shares_shard(const struct ucm_qp_shape *shape)
+/* One hardware CQ for both queues keeps a QP's completions in the order in which they happened. */
+static bool attr_shares_hwcq(const struct ucm_qp_attr *qp_attr)
 {
-	return shape->send_set == shape->recv_set && !shape->srq &&
-	       shape->cap.max_send_wr + shape->cap.max_recv_wr <=
-	               (uint32_t)shape->send_set->dev->port.attr.max_cqe;
+	return qp_attr->send_set == qp_attr->recv_set && !qp_attr->srq &&
+	       qp_attr->cap.max_send_wr + qp_attr->cap.max_recv_wr <=
+	               (uint32_t)qp_attr->send_set->dev->port.attr.max_cqe;
 }
 
-static int shards_reserve(const struct ucm_qp_shape *shape, struct ucm_qp *qp)
+static int hwcqs_reserve(const struct ucm_qp_attr *qp_attr, struct ucm_qp *qp)
 {
-	const struct ibv_qp_cap *cap = &shape->cap;
+	const struct ibv_qp_cap *cap = &qp_attr->cap;
 	int err;
 
-	if (shape_shares_shard(shape)) {
-		err = ucm_cq_set_reserve(shape->send_set, cap->max_send_wr + cap->max_recv_wr, NULL,
-		                         &qp->send_shard);
-		qp->recv_shard = qp->send_shard;
+	if (attr_shares_hwcq(qp_attr)) {
+		err = ucm_hwcq_set_reserve(qp_attr->send_set, cap->max_send_wr + cap->max_recv_wr,
+		                           NULL, &qp->send_hwcq);
+		qp->recv_hwcq = qp->send_hwcq;
 		return err;
 	}
-	err = ucm_cq_set_reserve(shape->send_set, cap->max_send_wr, NULL, &qp->send_shard);
+	err = ucm_hwcq_set_reserve(qp_attr->send_set, cap->max_send_wr, NULL, &qp->send_hwcq);
 	return err ? err
-	           : ucm_cq_set_reserve(shape->recv_set, cap->max_recv_wr, shape->srq,
-	                                &qp->recv_shard);
+	           : ucm_hwcq_set_reserve(qp_attr->recv_set, cap->max_recv_wr, qp_attr->srq,
+	                                  &qp->recv_hwcq);
 }
 
 /* Undoes as much of qp_create() as was done. */
-static void qp_destroy(struct ucm_pool *pool, const struct ucm_qp_shape *shape, struct ucm_qp *qp)
+static void qp_destroy(struct ucm_pool *pool, const struct ucm_qp_attr *qp_attr, struct ucm_qp *qp)
 {
 	if (qp->qp) {
 		ibv_destroy_qp(qp->qp);
 		ucm_count(&pool->dev->counters->qp_destroyed);
 	}
-	if (qp->send_shard)
-		ucm_cq_set_release(shape->send_set, qp->send_shard, shape->cap.max_send_wr);
-	if (qp->recv_shard)
-		ucm_cq_set_release(shape->recv_set, qp->recv_shard, shape->cap.max_recv_wr);
+	if (qp->send_hwcq)
+		ucm_hwcq_set_release(qp_attr->send_set, qp->send_hwcq, qp_attr->cap.max_send_wr);
+	if (qp->recv_hwcq)
+		ucm_hwcq_set_release(qp_attr->recv_set, qp->recv_hwcq, qp_attr->cap.max_recv_wr);
 }
 
-static int qp_create(struct ucm_pool *pool, struct ucm_bin *bin, struct ucm_qp **out)
+static int qp_create(struct ucm_pool *pool, struct ucm_bucket *bucket, struct ucm_qp **out)
 {
-	const struct ucm_qp_shape *shape = &bin->shape;
+	const struct ucm_qp_attr *qp_attr = &bucket->qp_attr;
 	struct ucm_qp *qp = calloc(1, sizeof(*qp));
 	int err;
 
 	if (!qp)
 		return -ENOMEM;
-	qp->bin = bin;
-	err = shards_reserve(shape, qp);
+	qp->bucket = bucket;
+	err = hwcqs_reserve(qp_attr, qp);
 	if (!err) {
 		struct ibv_qp_init_attr attr = {
 			.qp_context = qp,
-			.send_cq = qp->send_shard->cq,
-			.recv_cq = qp->recv_shard->cq,
-			.srq = shape->srq,
-			.cap = shape->cap,
-			.qp_type = shape->type,
+			.send_cq = qp->send_hwcq->cq,
+			.recv_cq = qp->recv_hwcq->cq,
+			.srq = qp_attr->srq,
+			.cap = qp_attr->cap,
+			.qp_type = qp_attr->type,
 		};
 
-		if (shape->srq)
+		if (qp_attr->srq)
 			attr.cap.max_recv_wr = attr.cap.max_recv_sge = 0;
-		qp->qp = ibv_create_qp(shape->pd, &attr);
+		qp->qp = ibv_create_qp(qp_attr->pd, &attr);
 		if (qp->qp)
 			ucm_count(&pool->dev->counters->qp_created);
 		err = qp->qp ? ucm_qp_init(pool->dev, qp->qp)
 		             : ucm_verbs_error("ibv_create_qp", errno);
 	}
 	if (err) {
-		qp_destroy(pool, shape, qp);
+		qp_destroy(pool, qp_attr, qp);
 		free(qp);
 		return err;
 	}
@@ -152,157 +152,160 @@ static int qp_create(struct ucm_pool *pool, struct ucm_bin *bin, struct ucm_qp *
 	return 0;
 }
 
-/* Brackets verbs calls for @bin, which is not evicted meanwhile. */
-static void bin_begin(struct ucm_pool *pool, struct ucm_bin *bin)
+/* Brackets verbs calls for @bucket, which is not evicted meanwhile. */
+static void bucket_begin(struct ucm_pool *pool, struct ucm_bucket *bucket)
 {
-	bin->busy++;
+	bucket->busy++;
 	ucm_unlock(&pool->lock);
 }
 
-static void bin_end(struct ucm_pool *pool, struct ucm_bin *bin)
+static void bucket_end(struct ucm_pool *pool, struct ucm_bucket *bucket)
 {
 	ucm_lock(&pool->lock);
-	if (!--bin->busy)
+	if (!--bucket->busy)
 		pthread_cond_broadcast(&pool->not_busy);
 }
 
-static void bin_add(struct ucm_pool *pool, struct qp_list *list, struct ucm_qp *qp)
+static void bucket_add(struct ucm_pool *pool, struct qp_list *list, struct ucm_qp *qp)
 {
 	TAILQ_INSERT_TAIL(list, qp, link);
-	qp->bin->idle_count++;
-	if (list == &qp->bin->ready) {
-		qp->bin->ready_count++;
+	qp->bucket->idle_count++;
+	if (list == &qp->bucket->ready) {
+		qp->bucket->ready_count++;
 		pool->ready_count++;
 	}
 }
 
-static struct ucm_qp *bin_take(struct ucm_pool *pool, struct qp_list *list, struct ucm_qp *qp)
+static struct ucm_qp *bucket_take(struct ucm_pool *pool, struct qp_list *list, struct ucm_qp *qp)
 {
 	if (!qp)
 		return NULL;
 	TAILQ_REMOVE(list, qp, link);
-	qp->bin->idle_count--;
-	if (list == &qp->bin->ready) {
-		qp->bin->ready_count--;
+	qp->bucket->idle_count--;
+	if (list == &qp->bucket->ready) {
+		qp->bucket->ready_count--;
 		pool->ready_count--;
 	}
 	return qp;
 }
 
 /* Destroys the first QP of @list, dropping the lock meanwhile. False if there is none. */
-static bool bin_shed(struct ucm_pool *pool, struct ucm_bin *bin, struct qp_list *list)
+static bool bucket_shed(struct ucm_pool *pool, struct ucm_bucket *bucket, struct qp_list *list)
 {
-	struct ucm_qp *qp = bin_take(pool, list, TAILQ_FIRST(list));
+	struct ucm_qp *qp = bucket_take(pool, list, TAILQ_FIRST(list));
 
 	if (!qp)
 		return false;
-	qp->claims = list == &bin->parked ? 2 : 1;
-	bin_begin(pool, bin);
-	qp_destroy(pool, &bin->shape, qp);
-	bin_end(pool, bin);
+	qp->claims = list == &bucket->timewait ? 2 : 1;
+	bucket_begin(pool, bucket);
+	qp_destroy(pool, &bucket->qp_attr, qp);
+	bucket_end(pool, bucket);
 	if (!--qp->claims)
 		free(qp);
 	return true;
 }
 
-/* The bin of the shape in demand, if it may have more spares. */
-static struct ucm_bin *bin_in_demand(const struct ucm_pool *pool)
+/* The bucket of the QP attributes in demand, if it may have more spares. */
+static struct ucm_bucket *bucket_in_demand(const struct ucm_pool *pool)
 {
-	struct ucm_bin *bin = TAILQ_FIRST(&pool->bins);
+	struct ucm_bucket *bucket = TAILQ_FIRST(&pool->buckets);
 
-	if (!bin || bin->shape.type != IBV_QPT_RC || bin->starved || pool->ready_count >= pool->cap)
+	if (!bucket || bucket->qp_attr.type != IBV_QPT_RC || bucket->starved ||
+	    pool->ready_count >= pool->cap)
 		return NULL;
-	return bin;
+	return bucket;
 }
 
 /* When a spare should next be made in the background. */
 static uint64_t spare_time(const struct ucm_pool *pool)
 {
-	const struct ucm_bin *bin = bin_in_demand(pool);
+	const struct ucm_bucket *bucket = bucket_in_demand(pool);
 
 	/* Filling counts the QPs in use, or it would replace those that are about to come back. */
-	if (bin && ((pool->fill && bin->idle_count + bin->used_count < pool->cap) ||
-	            bin->idle_count < MIN(bin->gets / GETS_PER_SPARE, MIN(pool->cap, DEFAULT_CAP))))
+	if (bucket &&
+	    ((pool->fill && bucket->idle_count + bucket->used_count < pool->cap) ||
+	     bucket->idle_count < MIN(bucket->gets / GETS_PER_SPARE, MIN(pool->cap, DEFAULT_CAP))))
 		return pool->last_get + QUIET_TIME;
 	return UCM_NEVER;
 }
 
 static bool is_bare(const struct ucm_pool *pool)
 {
-	const struct ucm_bin *bin = bin_in_demand(pool);
+	const struct ucm_bucket *bucket = bucket_in_demand(pool);
 
-	return bin && bin->gets >= GETS_PER_SPARE && !bin->ready_count && !bin->busy;
+	return bucket && bucket->gets >= GETS_PER_SPARE && !bucket->ready_count && !bucket->busy;
 }
 
-static struct ucm_bin *bin_with_dirty(const struct ucm_pool *pool)
+static struct ucm_bucket *bucket_with_dirty(const struct ucm_pool *pool)
 {
-	struct ucm_bin *bin;
+	struct ucm_bucket *bucket;
 
-	TAILQ_FOREACH(bin, &pool->bins, link)
-		if (!TAILQ_EMPTY(&bin->dirty))
+	TAILQ_FOREACH(bucket, &pool->buckets, link)
+		if (!TAILQ_EMPTY(&bucket->dirty))
 			break;
-	return bin;
+	return bucket;
 }
 
 static void pool_unlock(struct ucm_pool *pool)
 {
-	pool->next_timer = bin_with_dirty(pool) ? 0 : spare_time(pool);
+	pool->next_timer = bucket_with_dirty(pool) ? 0 : spare_time(pool);
 	pool->bare = is_bare(pool);
 	ucm_unlock(&pool->lock);
 }
 
-static bool shape_equal(const struct ucm_qp_shape *a, const struct ucm_qp_shape *b)
+static bool attr_equal(const struct ucm_qp_attr *a, const struct ucm_qp_attr *b)
 {
 	return a->pd == b->pd && a->send_set == b->send_set && a->recv_set == b->recv_set &&
 	       a->srq == b->srq && a->type == b->type && !memcmp(&a->cap, &b->cap, sizeof(a->cap));
 }
 
-static struct ucm_bin *bin_find(struct ucm_pool *pool, const struct ucm_qp_shape *shape)
+static struct ucm_bucket *bucket_find(struct ucm_pool *pool, const struct ucm_qp_attr *qp_attr)
 {
-	struct ucm_bin *bin;
+	struct ucm_bucket *bucket;
 
-	TAILQ_FOREACH(bin, &pool->bins, link)
-		if (shape_equal(&bin->shape, shape))
+	TAILQ_FOREACH(bucket, &pool->buckets, link)
+		if (attr_equal(&bucket->qp_attr, qp_attr))
 			break;
-	if (bin) {
-		TAILQ_REMOVE(&pool->bins, bin, link);
+	if (bucket) {
+		TAILQ_REMOVE(&pool->buckets, bucket, link);
 	} else {
-		bin = calloc(1, sizeof(*bin));
-		if (!bin)
+		bucket = calloc(1, sizeof(*bucket));
+		if (!bucket)
 			return NULL;
-		bin->shape = *shape;
-		TAILQ_INIT(&bin->ready);
-		TAILQ_INIT(&bin->dirty);
-		TAILQ_INIT(&bin->parked);
+		bucket->qp_attr = *qp_attr;
+		TAILQ_INIT(&bucket->ready);
+		TAILQ_INIT(&bucket->dirty);
+		TAILQ_INIT(&bucket->timewait);
 	}
-	TAILQ_INSERT_HEAD(&pool->bins, bin, link);
-	return bin;
+	TAILQ_INSERT_HEAD(&pool->buckets, bucket, link);
+	return bucket;
 }
 
-/* Gives the adapter back one idle QP: a parked one only as the last resort. */
+/* Gives the adapter back one idle QP: a in timewait one only as the last resort. */
 static bool pool_give_way(struct ucm_pool *pool)
 {
-	struct ucm_bin *bin;
+	struct ucm_bucket *bucket;
 
-	TAILQ_FOREACH(bin, &pool->bins, link)
-		if (bin_shed(pool, bin, &bin->dirty) || bin_shed(pool, bin, &bin->ready))
+	TAILQ_FOREACH(bucket, &pool->buckets, link)
+		if (bucket_shed(pool, bucket, &bucket->dirty) ||
+		    bucket_shed(pool, bucket, &bucket->ready))
 			return true;
-	TAILQ_FOREACH(bin, &pool->bins, link)
-		if (bin_shed(pool, bin, &bin->parked))
+	TAILQ_FOREACH(bucket, &pool->buckets, link)
+		if (bucket_shed(pool, bucket, &bucket->timewait))
 			return true;
 	return false;
 }
 
-/* Readies a dirty QP of @bin, or a new one if it has none. Drops the lock meanwhile. */
-static int bin_produce(struct ucm_pool *pool, struct ucm_bin *bin, struct ucm_qp **out)
+/* Readies a dirty QP of @bucket, or a new one if it has none. Drops the lock meanwhile. */
+static int bucket_produce(struct ucm_pool *pool, struct ucm_bucket *bucket, struct ucm_qp **out)
 {
 	struct ucm_qp *qp =
-	        pool->cap ? bin_take(pool, &bin->dirty, TAILQ_FIRST(&bin->dirty)) : NULL;
+	        pool->cap ? bucket_take(pool, &bucket->dirty, TAILQ_FIRST(&bucket->dirty)) : NULL;
 	int err = 0;
 
-	bin_begin(pool, bin);
+	bucket_begin(pool, bucket);
 	if (qp && ucm_qp_reset(pool->dev, qp->qp)) {
-		qp_destroy(pool, &bin->shape, qp);
+		qp_destroy(pool, &bucket->qp_attr, qp);
 		free(qp);
 		qp = NULL;
 	}
@@ -311,23 +314,24 @@ static int bin_produce(struct ucm_pool *pool, struct ucm_bin *bin, struct ucm_qp
 		qp->last_wqe_reached = false;
 		*out = qp;
 	} else {
-		err = qp_create(pool, bin, out);
+		err = qp_create(pool, bucket, out);
 	}
-	bin_end(pool, bin);
+	bucket_end(pool, bucket);
 	return err;
 }
 
 /*
- * Produces a QP, at the cost of idle ones if need be. EINVAL means a shape that the adapter cannot
- * have, but Soft-RoCE also gives it when full, so an unproven shape may cost one idle QP.
+ * Produces a QP, at the cost of idle ones if need be. EINVAL means a QP attributes that the adapter
+ * cannot have, but Soft-RoCE also gives it when full, so an unproven QP attributes may cost one
+ * idle QP.
  */
-static int bin_demand(struct ucm_pool *pool, struct ucm_bin *bin, struct ucm_qp **out)
+static int bucket_demand(struct ucm_pool *pool, struct ucm_bucket *bucket, struct ucm_qp **out)
 {
 	for (bool again = false;; again = true) {
 		const uint64_t works = pool->works_ended;
-		const int err = bin_produce(pool, bin, out);
+		const int err = bucket_produce(pool, bucket, out);
 
-		if (!err || (err == -EINVAL && again && !bin->used_count))
+		if (!err || (err == -EINVAL && again && !bucket->used_count))
 			return err;
 		if (pool_give_way(pool))
 			continue;
@@ -339,45 +343,45 @@ static int bin_demand(struct ucm_pool *pool, struct ucm_bin *bin, struct ucm_qp 
 	}
 }
 
-int ucm_pool_get(struct ucm_pool *pool, const struct ucm_qp_shape *shape, struct ucm_qp **qp)
+int ucm_pool_get(struct ucm_pool *pool, const struct ucm_qp_attr *qp_attr, struct ucm_qp **qp)
 {
 	struct ucm_counters *counters = pool->dev->counters;
-	struct ucm_bin *bin;
+	struct ucm_bucket *bucket;
 	int err = 0;
 
 	ucm_lock(&pool->lock);
-	bin = bin_find(pool, shape);
-	if (!bin) {
+	bucket = bucket_find(pool, qp_attr);
+	if (!bucket) {
 		pool_unlock(pool);
 		return -ENOMEM;
 	}
-	bin->gets++;
-	bin->starved = false;
+	bucket->gets++;
+	bucket->starved = false;
 	pool->last_get = ucm_now();
-	*qp = bin_take(pool, &bin->ready, TAILQ_FIRST(&bin->ready));
-	ucm_count(*qp || (pool->cap && !TAILQ_EMPTY(&bin->dirty)) ? &counters->pool_hits
-	                                                          : &counters->pool_misses);
+	*qp = bucket_take(pool, &bucket->ready, TAILQ_FIRST(&bucket->ready));
+	ucm_count(*qp || (pool->cap && !TAILQ_EMPTY(&bucket->dirty)) ? &counters->pool_hits
+	                                                             : &counters->pool_misses);
 	if (!*qp)
-		err = bin_demand(pool, bin, qp);
-	bin->used_count += !err;
+		err = bucket_demand(pool, bucket, qp);
+	bucket->used_count += !err;
 	pool_unlock(pool);
 	return err;
 }
 
 void ucm_pool_discard(struct ucm_pool *pool, struct ucm_qp *qp)
 {
-	qp_destroy(pool, &qp->bin->shape, qp);
+	qp_destroy(pool, &qp->bucket->qp_attr, qp);
 	ucm_lock(&pool->lock);
-	qp->bin->used_count--;
+	qp->bucket->used_count--;
 	pool_unlock(pool);
 	free(qp);
 }
 
-void ucm_pool_park(struct ucm_pool *pool, struct ucm_qp *qp)
+void ucm_pool_timewait(struct ucm_pool *pool, struct ucm_qp *qp)
 {
 	ucm_lock(&pool->lock);
-	qp->bin->used_count--;
-	bin_add(pool, &qp->bin->parked, qp);
+	qp->bucket->used_count--;
+	bucket_add(pool, &qp->bucket->timewait, qp);
 	pool_unlock(pool);
 }
 
@@ -385,45 +389,46 @@ void ucm_pool_recycle(struct ucm_pool *pool, struct ucm_qp *qp)
 {
 	ucm_lock(&pool->lock);
 	if (!qp->claims)
-		bin_add(pool, &qp->bin->dirty, bin_take(pool, &qp->bin->parked, qp));
+		bucket_add(pool, &qp->bucket->dirty, bucket_take(pool, &qp->bucket->timewait, qp));
 	else if (!--qp->claims)
 		free(qp);
 	pool_unlock(pool);
 }
 
-static struct ucm_bin *bin_using(const struct ucm_pool *pool, const void *resource)
+static struct ucm_bucket *bucket_using(const struct ucm_pool *pool, const void *resource)
 {
-	struct ucm_bin *bin;
+	struct ucm_bucket *bucket;
 
-	TAILQ_FOREACH(bin, &pool->bins, link)
-		if (resource == bin->shape.send_set || resource == bin->shape.recv_set ||
-		    resource == bin->shape.srq)
+	TAILQ_FOREACH(bucket, &pool->buckets, link)
+		if (resource == bucket->qp_attr.send_set || resource == bucket->qp_attr.recv_set ||
+		    resource == bucket->qp_attr.srq)
 			break;
-	return bin;
+	return bucket;
 }
 
 void ucm_pool_evict(struct ucm_pool *pool, const void *resource)
 {
-	TAILQ_HEAD(, ucm_bin) emptied = TAILQ_HEAD_INITIALIZER(emptied);
-	struct ucm_bin *bin, *next;
+	TAILQ_HEAD(, ucm_bucket) emptied = TAILQ_HEAD_INITIALIZER(emptied);
+	struct ucm_bucket *bucket, *next;
 
 	ucm_lock(&pool->lock);
-	while ((bin = bin_using(pool, resource))) {
-		bin->starved = true;
-		if (bin_shed(pool, bin, &bin->ready) || bin_shed(pool, bin, &bin->dirty) ||
-		    bin_shed(pool, bin, &bin->parked))
+	while ((bucket = bucket_using(pool, resource))) {
+		bucket->starved = true;
+		if (bucket_shed(pool, bucket, &bucket->ready) ||
+		    bucket_shed(pool, bucket, &bucket->dirty) ||
+		    bucket_shed(pool, bucket, &bucket->timewait))
 			continue;
-		if (bin->busy) {
+		if (bucket->busy) {
 			ucm_cond_wait(&pool->not_busy, &pool->lock);
 		} else {
-			TAILQ_REMOVE(&pool->bins, bin, link);
-			TAILQ_INSERT_TAIL(&emptied, bin, link);
+			TAILQ_REMOVE(&pool->buckets, bucket, link);
+			TAILQ_INSERT_TAIL(&emptied, bucket, link);
 		}
 	}
 	pool_unlock(pool);
-	for (bin = TAILQ_FIRST(&emptied); bin; bin = next) {
-		next = TAILQ_NEXT(bin, link);
-		free(bin);
+	for (bucket = TAILQ_FIRST(&emptied); bucket; bucket = next) {
+		next = TAILQ_NEXT(bucket, link);
+		free(bucket);
 	}
 }
 
@@ -432,14 +437,14 @@ uint64_t ucm_pool_next_timer(const struct ucm_pool *pool)
 	return pool->next_timer;
 }
 
-static void bin_stock(struct ucm_pool *pool, struct ucm_bin *bin)
+static void bucket_stock(struct ucm_pool *pool, struct ucm_bucket *bucket)
 {
 	struct ucm_qp *qp;
 
-	if (bin_produce(pool, bin, &qp))
-		bin->starved = true;
+	if (bucket_produce(pool, bucket, &qp))
+		bucket->starved = true;
 	else
-		bin_add(pool, &bin->ready, qp);
+		bucket_add(pool, &bucket->ready, qp);
 }
 
 void ucm_pool_prepare(struct ucm_pool *pool)
@@ -448,24 +453,24 @@ void ucm_pool_prepare(struct ucm_pool *pool)
 		return;
 	ucm_lock(&pool->lock);
 	if (is_bare(pool))
-		bin_stock(pool, bin_in_demand(pool));
+		bucket_stock(pool, bucket_in_demand(pool));
 	pool_unlock(pool);
 }
 
 void ucm_pool_work(struct ucm_pool *pool)
 {
-	struct ucm_bin *bin;
+	struct ucm_bucket *bucket;
 
 	ucm_lock(&pool->lock);
-	bin = bin_with_dirty(pool);
-	if (!bin && spare_time(pool) <= ucm_now())
-		bin = TAILQ_FIRST(&pool->bins);
-	if (bin) {
+	bucket = bucket_with_dirty(pool);
+	if (!bucket && spare_time(pool) <= ucm_now())
+		bucket = TAILQ_FIRST(&pool->buckets);
+	if (bucket) {
 		pool->working = true;
 		if (pool->ready_count >= pool->cap)
-			bin_shed(pool, bin, &bin->dirty);
+			bucket_shed(pool, bucket, &bucket->dirty);
 		else
-			bin_stock(pool, bin);
+			bucket_stock(pool, bucket);
 		pool->working = false;
 		pool->works_ended++;
 		pthread_cond_broadcast(&pool->not_busy);

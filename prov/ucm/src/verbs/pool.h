@@ -1,9 +1,9 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /*
  * The data QPs of one port. A QP is bound for life to its PD, CQs and sizes, so spare ones are
- * kept by shape. Thread-safe; no lock is held during a verbs call.
+ * kept by QP attributes. Thread-safe; no lock is held during a verbs call.
  *
- *     get -> in use -> park -> parked -> recycle -> dirty -> (work) -> ready -> get
+ *     get -> in use -> park -> in timewait -> recycle -> dirty -> (work) -> ready -> get
  */
 #ifndef UCM_VERBS_POOL_H
 #define UCM_VERBS_POOL_H
@@ -13,12 +13,12 @@
 #include "verbs/hwcq.h"
 
 struct ucm_pool;
-struct ucm_bin;
+struct ucm_bucket;
 
-struct ucm_qp_shape {
+struct ucm_qp_attr {
 	struct ibv_pd *pd;
-	struct ucm_cq_set *send_set;
-	struct ucm_cq_set *recv_set;
+	struct ucm_hwcq_set *send_set;
+	struct ucm_hwcq_set *recv_set;
 	struct ibv_srq *srq;
 	struct ibv_qp_cap cap; /* with an SRQ, max_recv_wr is its size */
 	enum ibv_qp_type type;
@@ -26,31 +26,31 @@ struct ucm_qp_shape {
 
 struct ucm_qp {
 	struct ibv_qp *qp; /* its qp_context points back here */
-	struct ucm_shard *send_shard;
-	struct ucm_shard *recv_shard;
+	struct ucm_hwcq *send_hwcq;
+	struct ucm_hwcq *recv_hwcq;
 	/* The agent passes on the QP's asynchronous events while user is set. Its lock guards both.
 	 */
 	void (*event)(void *user, enum ibv_event_type type);
 	void *user;
 	atomic_bool last_wqe_reached; /* in error, it will take no more receives from its SRQ */
 	/* Guarded by the pool's lock. */
-	struct ucm_bin *bin;
+	struct ucm_bucket *bucket;
 	/* Of a QP being destroyed: the destroyer, and whoever has yet to recycle it. Else 0. */
 	unsigned int claims;
 	TAILQ_ENTRY(ucm_qp) link;
 };
 
 int ucm_pool_create(struct ucm_dev *dev, struct ucm_pool **pool);
-/* Every CQ set must have been evicted and every parked QP recycled. */
+/* Every CQ set must have been evicted and every in timewait QP recycled. */
 void ucm_pool_destroy(struct ucm_pool *pool);
 
 /* Gives a QP in INIT with empty queues. */
-int ucm_pool_get(struct ucm_pool *pool, const struct ucm_qp_shape *shape, struct ucm_qp **qp);
+int ucm_pool_get(struct ucm_pool *pool, const struct ucm_qp_attr *qp_attr, struct ucm_qp **qp);
 /* Destroys a QP in use at once, and frees @qp. */
 void ucm_pool_discard(struct ucm_pool *pool, struct ucm_qp *qp);
 /* Takes back a stopped QP whose number must stay out of use. @qp stays valid until recycled. */
-void ucm_pool_park(struct ucm_pool *pool, struct ucm_qp *qp);
-/* No packet for the parked QP can still arrive. Makes no verbs call. */
+void ucm_pool_timewait(struct ucm_pool *pool, struct ucm_qp *qp);
+/* No packet for the in timewait QP can still arrive. Makes no verbs call. */
 void ucm_pool_recycle(struct ucm_pool *pool, struct ucm_qp *qp);
 /* Destroys the QPs that use @resource, a CQ set or an SRQ. None of them may be in use. */
 void ucm_pool_evict(struct ucm_pool *pool, const void *resource);

@@ -203,7 +203,7 @@ static void settings_apply(const char *device, uint8_t number, struct ucm_port_s
 	}
 }
 
-static void link_check(struct ucm_port_state *state)
+static void conn_check(struct ucm_port_state *state)
 {
 	const struct ibv_port_attr *attr = &state->attr;
 
@@ -239,7 +239,7 @@ int ucm_port_query(struct ibv_context *context, uint8_t number, struct ucm_port_
 	/* Even for a port that is left out: an open one may only have lost its interface for now.
 	 */
 	err = pkey_query(context, number, pkey, state);
-	link_check(state);
+	conn_check(state);
 	if (state->excluded)
 		port_exclude(state);
 	return err;

@@ -61,7 +61,7 @@ static int scan(void)
 	return 0;
 }
 
-int ucm_inventory_get(bool rescan, struct ucm_port **ports, size_t *count)
+int ucm_port_cache_get(bool rescan, struct ucm_port **ports, size_t *count)
 {
 	int err = 0;
 
@@ -93,7 +93,7 @@ static bool known_find(const char *domain, struct ucm_port *port)
 	return false;
 }
 
-int ucm_inventory_find(const char *domain, struct ucm_port *port)
+int ucm_port_cache_find(const char *domain, struct ucm_port *port)
 {
 	int err = 0;
 
@@ -107,7 +107,7 @@ int ucm_inventory_find(const char *domain, struct ucm_port *port)
 	return err;
 }
 
-void ucm_inventory_unload(void)
+void ucm_port_cache_unload(void)
 {
 	/* A forked child may have inherited the lock from a thread that it does not have. */
 	if (!ucm_trylock(&lock))

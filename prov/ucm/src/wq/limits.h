@@ -16,7 +16,7 @@
 #define UCM_DGRAM_EXTRA_SGES 2
 
 /* The most entries of a send or receive queue. */
-static inline size_t ucm_queue_limit(const struct ucm_port *port)
+static inline size_t ucm_wq_limit(const struct ucm_port *port)
 {
 	return (size_t)MIN(port->attr.max_qp_wr, port->attr.max_cqe) - UCM_MARKERS_MAX;
 }

@@ -8,54 +8,54 @@
 
 #define INTERVAL_MAX (500 * UCM_MSEC)
 
-static bool any_has_stalled(const struct ucm_ledger *ledger)
+static bool any_has_stalled(const struct ucm_swcq *swcq)
 {
-	const struct ucm_queue *queue;
+	const struct ucm_wq *wq;
 
-	LIST_FOREACH(queue, &ledger->sending, sending_entry) {
-		const struct ucm_op *oldest = STAILQ_FIRST(&queue->pending);
+	LIST_FOREACH(wq, &swcq->sending, sending_entry) {
+		const struct ucm_wr *oldest = STAILQ_FIRST(&wq->pending);
 
-		if (oldest && oldest->id == queue->checked_id)
+		if (oldest && oldest->id == wq->checked_id)
 			return true;
 	}
 	return false;
 }
 
-static void queue_check(struct ucm_queue *queue, uint64_t now)
+static void queue_check(struct ucm_wq *wq, uint64_t now)
 {
-	const struct ucm_op *oldest = STAILQ_FIRST(&queue->pending);
+	const struct ucm_wr *oldest = STAILQ_FIRST(&wq->pending);
 
-	if (!oldest || queue->sealed) {
-		ucm_queue_stop_checks(queue);
-	} else if (oldest->id != queue->checked_id) {
-		queue->draining = queue->checked_id;
-		queue->checked_id = oldest->id;
-		queue->moved_at = now;
-	} else if (!queue->markers) {
-		ucm_queue_post_marker(queue);
+	if (!oldest || wq->in_error) {
+		ucm_wq_stop_checks(wq);
+	} else if (oldest->id != wq->checked_id) {
+		wq->draining = wq->checked_id;
+		wq->checked_id = oldest->id;
+		wq->moved_at = now;
+	} else if (!wq->zero_writes) {
+		ucm_wq_post_zero_write(wq);
 	}
 }
 
-void ucm_send_check(struct ucm_ledger *ledger)
+void ucm_send_check(struct ucm_swcq *swcq)
 {
 	const uint64_t now = ucm_now();
 	struct ucm_ah_list unused;
 
-	ucm_ledger_lock(ledger);
+	ucm_swcq_lock(swcq);
 	/* An application that reads its CQ has done this, and one that never does must hit its
 	 * limit. */
-	if (any_has_stalled(ledger) && ledger->done_count < ledger->done_limit)
-		ucm_ledger_drain_all(ledger);
-	for (struct ucm_queue *queue = LIST_FIRST(&ledger->sending), *next; queue; queue = next) {
-		next = LIST_NEXT(queue, sending_entry);
-		queue_check(queue, now);
+	if (any_has_stalled(swcq) && swcq->done_count < swcq->done_limit)
+		ucm_swcq_drain_all(swcq);
+	for (struct ucm_wq *wq = LIST_FIRST(&swcq->sending), *next; wq; wq = next) {
+		next = LIST_NEXT(wq, sending_entry);
+		queue_check(wq, now);
 	}
-	ledger->check_scheduled = false;
-	if (!LIST_EMPTY(&ledger->sending))
-		ucm_ledger_want_check(ledger);
-	unused = ledger->unused_ahs;
-	SLIST_INIT(&ledger->unused_ahs);
-	ucm_ledger_unlock(ledger);
+	swcq->check_scheduled = false;
+	if (!LIST_EMPTY(&swcq->sending))
+		ucm_swcq_want_check(swcq);
+	unused = swcq->unused_ahs;
+	SLIST_INIT(&swcq->unused_ahs);
+	ucm_swcq_unlock(swcq);
 	ucm_ah_list_destroy(&unused);
 }
 

@@ -12,8 +12,8 @@
 
 #include "wq/swcq.h"
 
-/* Takes the ledger's lock. Calls ledger->schedule_check() if it needs to run again. */
-void ucm_send_check(struct ucm_ledger *ledger);
+/* Takes the software CQ's lock. Calls software CQ->schedule_check() if it needs to run again. */
+void ucm_send_check(struct ucm_swcq *swcq);
 /* The time of the check that follows @now. All CQs of a port share one wake-up. */
 uint64_t ucm_send_check_due(struct ucm_dev *dev, uint64_t now);
 

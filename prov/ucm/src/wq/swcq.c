@@ -10,75 +10,74 @@
 #define BLOCK_OPS 128
 #define DONE_LIMIT_MIN 1024
 
-struct ucm_op_block {
-	struct ucm_op_block *next;
-	struct ucm_op ops[BLOCK_OPS];
+struct ucm_wr_block {
+	struct ucm_wr_block *next;
+	struct ucm_wr ops[BLOCK_OPS];
 };
 
-int ucm_ledger_open(struct ucm_ledger *ledger, struct ucm_dev *dev, enum fi_wait_obj wait_obj,
-                    size_t size)
+int ucm_swcq_open(struct ucm_swcq *swcq, struct ucm_dev *dev, enum fi_wait_obj wait_obj,
+                  size_t size)
 {
 	int err;
 
-	*ledger = (struct ucm_ledger){ .done_limit = MAX(size, DONE_LIMIT_MIN) };
-	err = ucm_wakeup_open(&ledger->wakeup, wait_obj);
+	*swcq = (struct ucm_swcq){ .done_limit = MAX(size, DONE_LIMIT_MIN) };
+	err = ucm_wakeup_open(&swcq->wakeup, wait_obj);
 	if (err)
 		return err;
-	err = ucm_cq_set_open(dev, wait_obj != FI_WAIT_NONE, &ledger->set);
+	err = ucm_hwcq_set_open(dev, wait_obj != FI_WAIT_NONE, &swcq->set);
 	if (err) {
-		ucm_wakeup_close(&ledger->wakeup);
+		ucm_wakeup_close(&swcq->wakeup);
 		return err;
 	}
-	ucm_lock_init(&ledger->lock, UCM_RANK_CQ);
-	STAILQ_INIT(&ledger->done);
-	STAILQ_INIT(&ledger->spare);
+	ucm_lock_init(&swcq->lock, UCM_RANK_CQ);
+	STAILQ_INIT(&swcq->done);
+	STAILQ_INIT(&swcq->spare);
 	return 0;
 }
 
-void ucm_ledger_close(struct ucm_ledger *ledger)
+void ucm_swcq_close(struct ucm_swcq *swcq)
 {
-	for (struct ucm_op_block *block = ledger->blocks, *next; block; block = next) {
+	for (struct ucm_wr_block *block = swcq->blocks, *next; block; block = next) {
 		next = block->next;
 		free(block);
 	}
-	ucm_ah_list_destroy(&ledger->unused_ahs);
-	ucm_cq_set_close(&ledger->set);
-	ucm_wakeup_close(&ledger->wakeup);
-	ucm_lock_destroy(&ledger->lock);
+	ucm_ah_list_destroy(&swcq->unused_ahs);
+	ucm_hwcq_set_close(&swcq->set);
+	ucm_wakeup_close(&swcq->wakeup);
+	ucm_lock_destroy(&swcq->lock);
 }
 
 /* Adapters number QPs in sequence, so the key is its own hash. */
-int ucm_ledger_add_queue(struct ucm_ledger *ledger, struct ucm_queue *queue)
+int ucm_swcq_add_wq(struct ucm_swcq *swcq, struct ucm_wq *wq)
 {
-	HASH_ADD_BYHASHVALUE(hh, ledger->queues, key, sizeof(queue->key), queue->key >> 1, queue);
-	return queue->hh.tbl ? 0 : -FI_ENOMEM;
+	HASH_ADD_BYHASHVALUE(hh, swcq->queues, key, sizeof(wq->key), wq->key >> 1, wq);
+	return wq->hh.tbl ? 0 : -FI_ENOMEM;
 }
 
-void ucm_ledger_remove_queue(struct ucm_ledger *ledger, struct ucm_queue *queue)
+void ucm_swcq_remove_wq(struct ucm_swcq *swcq, struct ucm_wq *wq)
 {
-	HASH_DEL(ledger->queues, queue);
+	HASH_DEL(swcq->queues, wq);
 }
 
-static inline struct ucm_queue *queue_find(const struct ucm_ledger *ledger, uint32_t qpn,
-                                           bool receive)
+static inline struct ucm_wq *queue_find(const struct ucm_swcq *swcq, uint32_t qpn, bool receive)
 {
 	const uint32_t key = qpn << 1 | receive;
-	struct ucm_queue *queue;
+	struct ucm_wq *wq;
 
-	HASH_FIND_BYHASHVALUE(hh, ledger->queues, &key, sizeof(key), qpn, queue);
-	return queue;
+	HASH_FIND_BYHASHVALUE(hh, swcq->queues, &key, sizeof(key), qpn, wq);
+	return wq;
 }
 
-bool ucm_ledger_grow(struct ucm_ledger *ledger)
+bool ucm_swcq_grow(struct ucm_swcq *swcq)
 {
-	struct ucm_op_block *block = malloc(sizeof(*block));
+	struct ucm_wr_block *block = malloc(sizeof(*block));
 
 	if (!block)
 		return false;
-	block->next = ledger->blocks;
-	ledger->blocks = block;
+	block->next = swcq->blocks;
+	swcq->blocks = block;
 	for (size_t i = 0; i < BLOCK_OPS; i++)
-		ucm_op_put(ledger, &block->ops[i]);
+		ucm_wr_put(swcq, &block->ops[i]);
 	return true;
 }
 
@@ -104,80 +103,79 @@ static int status_error(enum ibv_wc_status status, bool receive)
 	}
 }
 
-void ucm_ledger_want_check(struct ucm_ledger *ledger)
+void ucm_swcq_want_check(struct ucm_swcq *swcq)
 {
-	ucm_assert_held(&ledger->lock);
-	if (!ledger->check_scheduled)
-		ledger->schedule_check(ledger);
-	ledger->check_scheduled = true;
+	ucm_assert_held(&swcq->lock);
+	if (!swcq->check_scheduled)
+		swcq->schedule_check(swcq);
+	swcq->check_scheduled = true;
 }
 
 /* Destroying the handle may block, so it is left to the check. */
-static void ah_release(struct ucm_ledger *ledger, struct ucm_ah *ah)
+static void ah_release(struct ucm_swcq *swcq, struct ucm_ah *ah)
 {
-	ucm_ah_put_later(ah, &ledger->unused_ahs);
-	if (!SLIST_EMPTY(&ledger->unused_ahs))
-		ucm_ledger_want_check(ledger);
+	ucm_ah_put_later(ah, &swcq->unused_ahs);
+	if (!SLIST_EMPTY(&swcq->unused_ahs))
+		ucm_swcq_want_check(swcq);
 }
 
-/* @queue is NULL for a shared receive whose endpoint has been closed. */
-static inline void op_finish(struct ucm_ledger *ledger, const struct ucm_queue *queue,
-                             struct ucm_op *op, enum ibv_wc_status status)
+/* @wq is NULL for a shared receive whose endpoint has been closed. */
+static inline void op_finish(struct ucm_swcq *swcq, const struct ucm_wq *wq, struct ucm_wr *op,
+                             enum ibv_wc_status status)
 {
 	static const struct ucm_addr unknown;
 
 	if (op->ah)
-		ah_release(ledger, op->ah);
+		ah_release(swcq, op->ah);
 	if (status != IBV_WC_SUCCESS) {
 		op->status = status;
 		op->err = status_error(status, op->id & 1);
-		op->peer = queue && queue->peer ? *queue->peer : unknown;
+		op->peer = wq && wq->peer ? *wq->peer : unknown;
 	}
-	if (op->err ? op->marker || (!op->context && ledger->needs_context)
+	if (op->err ? op->zero_write || (!op->context && swcq->needs_context)
 	            : !(op->flags & FI_COMPLETION)) {
-		ucm_op_put(ledger, op);
+		ucm_wr_put(swcq, op);
 		return;
 	}
 	op->flags &= ~FI_COMPLETION;
-	STAILQ_INSERT_TAIL(&ledger->done, op, link);
-	ledger->done_count++;
+	STAILQ_INSERT_TAIL(&swcq->done, op, link);
+	swcq->done_count++;
 }
 
-static struct ucm_op *pending_take(struct ucm_queue *queue)
+static struct ucm_wr *pending_take(struct ucm_wq *wq)
 {
-	struct ucm_op *op = STAILQ_FIRST(&queue->pending);
+	struct ucm_wr *op = STAILQ_FIRST(&wq->pending);
 
-	STAILQ_REMOVE_HEAD(&queue->pending, link);
-	if (op->marker)
-		queue->markers--;
+	STAILQ_REMOVE_HEAD(&wq->pending, link);
+	if (op->zero_write)
+		wq->zero_writes--;
 	else
-		queue->count--;
+		wq->count--;
 	return op;
 }
 
-void ucm_op_cancel(struct ucm_queue *queue, struct ucm_op *op)
+void ucm_wr_cancel(struct ucm_wq *wq, struct ucm_wr *op)
 {
 	op->len = 0;
-	op_finish(queue->ledger, queue, op, IBV_WC_WR_FLUSH_ERR);
+	op_finish(wq->swcq, wq, op, IBV_WC_WR_FLUSH_ERR);
 }
 
-void ucm_queue_cancel_pending(struct ucm_queue *queue)
+void ucm_wq_cancel_pending(struct ucm_wq *wq)
 {
-	while (!STAILQ_EMPTY(&queue->pending))
-		ucm_op_cancel(queue, pending_take(queue));
+	while (!STAILQ_EMPTY(&wq->pending))
+		ucm_wr_cancel(wq, pending_take(wq));
 }
 
-static inline void activity_note(const struct ucm_queue *queue)
+static inline void activity_note(const struct ucm_wq *wq)
 {
-	atomic_bool *activity = atomic_load_explicit(&queue->activity, memory_order_acquire);
+	atomic_bool *activity = atomic_load_explicit(&wq->activity, memory_order_acquire);
 
 	/* Many threads may share the flag, so it is written only when it changes. */
 	if (activity && !atomic_load_explicit(activity, memory_order_relaxed))
 		atomic_store_explicit(activity, true, memory_order_relaxed);
 }
 
-static inline void receive_succeeded(struct ucm_queue *queue, struct ucm_op *op,
-                                     const struct ibv_wc *wc)
+static inline void receive_succeeded(struct ucm_wq *wq, struct ucm_wr *op, const struct ibv_wc *wc)
 {
 	if (wc->opcode == IBV_WC_RECV_RDMA_WITH_IMM)
 		op->flags = FI_RMA | FI_REMOTE_WRITE;
@@ -186,108 +184,107 @@ static inline void receive_succeeded(struct ucm_queue *queue, struct ucm_op *op,
 		op->flags |= FI_REMOTE_CQ_DATA | FI_COMPLETION;
 		op->data = be32toh(wc->imm_data);
 	}
-	if (queue && queue->ops->received)
-		queue->ops->received(queue, op, wc);
+	if (wq && wq->ops->received)
+		wq->ops->received(wq, op, wc);
 	else
 		op->len = wc->byte_len;
-	if (queue && !queue->has_received) {
-		queue->has_received = true;
-		if (queue->ops->first_received)
-			queue->ops->first_received(queue);
+	if (wq && !wq->has_received) {
+		wq->has_received = true;
+		if (wq->ops->first_received)
+			wq->ops->first_received(wq);
 	}
 }
 
-static inline void op_complete(struct ucm_ledger *ledger, struct ucm_queue *queue,
-                               struct ucm_op *op, const struct ibv_wc *wc)
+static inline void op_complete(struct ucm_swcq *swcq, struct ucm_wq *wq, struct ucm_wr *op,
+                               const struct ibv_wc *wc)
 {
 	if (wc->status != IBV_WC_SUCCESS) {
 		op->len = 0;
-		if (queue && !queue->sealed) {
-			queue->sealed = true;
-			if (queue->ops->failed)
-				queue->ops->failed(queue);
+		if (wq && !wq->in_error) {
+			wq->in_error = true;
+			if (wq->ops->failed)
+				wq->ops->failed(wq);
 		}
 	} else if (op->id & 1) {
-		receive_succeeded(queue, op, wc);
-	} else if (op->marker && queue->probing) {
-		queue->probing = false;
-		queue->ops->probe_done(queue);
+		receive_succeeded(wq, op, wc);
+	} else if (op->zero_write && wq->probing) {
+		wq->probing = false;
+		wq->ops->probe_done(wq);
 	}
-	if (queue && wc->status == IBV_WC_SUCCESS)
-		activity_note(queue);
-	op_finish(ledger, queue, op, wc->status);
+	if (wq && wc->status == IBV_WC_SUCCESS)
+		activity_note(wq);
+	op_finish(swcq, wq, op, wc->status);
 }
 
-static void own_complete(struct ucm_ledger *ledger, const struct ibv_wc *wc)
+static void own_complete(struct ucm_swcq *swcq, const struct ibv_wc *wc)
 {
-	struct ucm_queue *queue = queue_find(ledger, wc->qp_num, wc->wr_id & 1);
-	struct ucm_op *op;
+	struct ucm_wq *wq = queue_find(swcq, wc->qp_num, wc->wr_id & 1);
+	struct ucm_wr *op;
 
 	/*
 	 * Unsignalled sends before this one have succeeded. A completion of a cancelled operation,
 	 * or of the QP's earlier life, has an id below all that are pending and matches nothing.
 	 */
-	while (queue && (op = STAILQ_FIRST(&queue->pending)) && op->id <= wc->wr_id) {
-		pending_take(queue);
+	while (wq && (op = STAILQ_FIRST(&wq->pending)) && op->id <= wc->wr_id) {
+		pending_take(wq);
 		if (op->id == wc->wr_id) {
-			op_complete(ledger, queue, op, wc);
+			op_complete(swcq, wq, op, wc);
 			break;
 		}
-		op_finish(ledger, queue, op, IBV_WC_SUCCESS);
+		op_finish(swcq, wq, op, IBV_WC_SUCCESS);
 	}
 }
 
-static void shared_complete(struct ucm_ledger *ledger, const struct ibv_srq *srq,
+static void shared_complete(struct ucm_swcq *swcq, const struct ibv_srq *srq,
                             const struct ibv_wc *wc)
 {
 	struct ucm_srq_owner *owner = srq->srq_context;
-	struct ucm_queue *queue = queue_find(ledger, wc->qp_num, true);
-	struct ucm_op *op = ucm_op_get(ledger, true, NULL, 0);
+	struct ucm_wq *wq = queue_find(swcq, wc->qp_num, true);
+	struct ucm_wr *op = ucm_wr_get(swcq, true, NULL, 0);
 
 	owner->claim(owner, wc->wr_id, op);
-	if (!queue || !queue->selective)
+	if (!wq || !wq->selective)
 		op->flags |= FI_COMPLETION;
-	op_complete(ledger, queue, op, wc);
+	op_complete(swcq, wq, op, wc);
 }
 
 /* Takes a batch of completions. Returns true if there may be more. */
-static inline bool shard_drain(struct ucm_ledger *ledger, const struct ucm_shard *shard)
+static inline bool hwcq_drain(struct ucm_swcq *swcq, const struct ucm_hwcq *hwcq)
 {
 	const struct ibv_srq *srq;
 	struct ibv_wc wcs[BATCH];
 	int count;
 
-	if (!shard->reserved ||
-	    (shard->shared && ledger->spare_count < BATCH && !ucm_ledger_grow(ledger)))
+	if (!hwcq->reserved || (hwcq->shared && swcq->spare_count < BATCH && !ucm_swcq_grow(swcq)))
 		return false;
-	count = ibv_poll_cq(shard->cq, BATCH, wcs);
+	count = ibv_poll_cq(hwcq->cq, BATCH, wcs);
 	if (count < 0)
-		ledger->poll_failed = true;
-	/* Only now, since the pool may have given the shard to another SRQ meanwhile. */
-	srq = shard->srq;
+		swcq->poll_failed = true;
+	/* Only now, since the pool may have given the hardware CQ to another SRQ meanwhile. */
+	srq = hwcq->srq;
 	for (int i = 0; i < count; i++) {
-		if (!shard->shared)
-			own_complete(ledger, &wcs[i]);
+		if (!hwcq->shared)
+			own_complete(swcq, &wcs[i]);
 		else if (srq)
-			shared_complete(ledger, srq, &wcs[i]);
+			shared_complete(swcq, srq, &wcs[i]);
 	}
 	return count == BATCH;
 }
 
-bool ucm_ledger_drain(struct ucm_ledger *ledger)
+bool ucm_swcq_drain(struct ucm_swcq *swcq)
 {
 	bool more = false;
 
-	for (const struct ucm_shard *shard = ledger->set.shards; shard; shard = shard->next)
-		more |= shard_drain(ledger, shard);
+	for (const struct ucm_hwcq *hwcq = swcq->set.hwcqs; hwcq; hwcq = hwcq->next)
+		more |= hwcq_drain(swcq, hwcq);
 	return more;
 }
 
-void ucm_ledger_drain_all(struct ucm_ledger *ledger)
+void ucm_swcq_drain_all(struct ucm_swcq *swcq)
 {
-	int left = ledger->set.dev->port.attr.max_cqe;
+	int left = swcq->set.dev->port.attr.max_cqe;
 
-	/* No shard holds more. The bound keeps new traffic from holding the lock for ever. */
-	while (left > 0 && ucm_ledger_drain(ledger))
+	/* No hardware CQ holds more. The bound keeps new traffic from holding the lock for ever. */
+	while (left > 0 && ucm_swcq_drain(swcq))
 		left -= BATCH;
 }

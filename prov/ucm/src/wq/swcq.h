@@ -4,7 +4,7 @@
  * that moves from its work queue to the CQ's list, so completing or cancelling needs no memory,
  * and a completion outlives its endpoint.
  *
- * The ledger's lock guards it, its records and every work queue that reports to it.
+ * The software CQ's lock guards it, its records and every work queue that reports to it.
  */
 #ifndef UCM_WQ_SWCQ_H
 #define UCM_WQ_SWCQ_H
@@ -16,9 +16,9 @@
 #include "verbs/ah.h"
 #include "verbs/hwcq.h"
 
-struct ucm_op {
-	STAILQ_ENTRY(ucm_op) link;
-	uint64_t id; /* the wr_id: rises through the ledger's life, and is odd for a receive */
+struct ucm_wr {
+	STAILQ_ENTRY(ucm_wr) link;
+	uint64_t id; /* the wr_id: rises through the software CQ's life, and is odd for a receive */
 	void *context;
 	uint64_t flags; /* for the entry; with FI_COMPLETION if success is to be reported */
 	size_t len;
@@ -28,143 +28,144 @@ struct ucm_op {
 	fi_addr_t source;
 	struct ucm_ah *ah; /* of a datagram being sent */
 	uint32_t slot;     /* of a receive: its place in the queue, from 0 to size - 1 */
-	bool marker;       /* the provider's own zero-length write */
+	bool zero_write;   /* the provider's own zero-length write */
 	int err;
 	enum ibv_wc_status status;
 	struct ucm_addr peer; /* set on error */
 };
 
-STAILQ_HEAD(ucm_op_list, ucm_op);
+STAILQ_HEAD(ucm_wr_list, ucm_wr);
 
-struct ucm_queue;
+struct ucm_wq;
 
-/* How a work queue reports to its endpoint. All are optional, and run under the ledger's lock. */
-struct ucm_queue_ops {
+/* How a work queue reports to its endpoint. All are optional, and run under the software CQ's lock.
+ */
+struct ucm_wq_ops {
 	/* A receive is about to be posted, and now has its slot. */
-	void (*posting)(struct ucm_queue *queue, const struct ucm_op *op, struct ibv_recv_wr *wr);
+	void (*posting)(struct ucm_wq *wq, const struct ucm_wr *op, struct ibv_recv_wr *wr);
 	/* A receive has succeeded. Sets its length, which is otherwise that of @wc. */
-	void (*received)(struct ucm_queue *queue, struct ucm_op *op, const struct ibv_wc *wc);
-	void (*first_received)(struct ucm_queue *queue);
+	void (*received)(struct ucm_wq *wq, struct ucm_wr *op, const struct ibv_wc *wc);
+	void (*first_received)(struct ucm_wq *wq);
 	/* The adapter has failed a request, or has not answered a probe in time. */
-	void (*failed)(struct ucm_queue *queue);
+	void (*failed)(struct ucm_wq *wq);
 	/* The peer's adapter has acknowledged a probe. A queue with this is checked; see
 	 * send_check.h. */
-	void (*probe_done)(struct ucm_queue *queue);
+	void (*probe_done)(struct ucm_wq *wq);
 };
 
 /* The send or receive queue of a QP. */
-struct ucm_queue {
-	struct ucm_ledger *ledger;
+struct ucm_wq {
+	struct ucm_swcq *swcq;
 	struct ibv_qp *qp;
 	uint32_t key; /* QP number, then a bit that is set for the receive queue */
 	UT_hash_handle hh;
-	struct ucm_op_list pending;
+	struct ucm_wr_list pending;
 	uint32_t size;
-	uint32_t count; /* pending, apart from markers */
-	uint32_t markers;
+	uint32_t count; /* pending, apart from zero-length writes */
+	uint32_t zero_writes;
 	uint32_t unsignalled; /* at the tail of pending */
 	uint32_t next_slot;
 	bool selective;
-	bool sealed; /* the QP is or will be in error; new operations are cancelled at once */
+	bool in_error; /* the QP is or will be in error; new operations are cancelled at once */
 	bool has_received;
 	bool sparse_signals;         /* most suppressed sends are posted unsignalled */
 	const struct ucm_addr *peer; /* named in errors; may be NULL */
-	const struct ucm_queue_ops *ops;
-	/* Set by each successful completion, as a sign of the peer's life. NULL once sealed. */
+	const struct ucm_wq_ops *ops;
+	/* Set by each successful completion, as a sign of the peer's life. NULL once in error. */
 	atomic_bool *_Atomic activity;
 
 	/* Of an RC send queue; see send_check.h. */
-	bool sending; /* it is on the ledger's list */
-	LIST_ENTRY(ucm_queue) sending_entry;
+	bool sending; /* it is on the software CQ's list */
+	LIST_ENTRY(ucm_wq) sending_entry;
 	uint64_t checked_id;      /* the oldest pending request at the last check, or 0 */
 	uint64_t moved_at;        /* when a check first saw that request as the oldest */
 	bool draining;            /* the check before that saw an older one */
-	bool probing;             /* the pending marker serves as a probe */
+	bool probing;             /* the pending zero-length write serves as a probe */
 	uint64_t probe_looked_at; /* when it was last seen with nothing before it, or 0 */
 	uint64_t probe_waited;
 };
 
-/* The srq_context of an SRQ, whose receives belong to no ledger until they complete. */
+/* The srq_context of an SRQ, whose receives belong to no software CQ until they complete. */
 struct ucm_srq_owner {
 	/* Fills in context, flags and buf. */
-	void (*claim)(struct ucm_srq_owner *owner, uint64_t wr_id, struct ucm_op *op);
+	void (*claim)(struct ucm_srq_owner *owner, uint64_t wr_id, struct ucm_wr *op);
 };
 
-struct ucm_ledger {
+struct ucm_swcq {
 	struct ucm_lock lock;
-	struct ucm_cq_set set;
+	struct ucm_hwcq_set set;
 	struct ucm_wakeup wakeup;
-	struct ucm_queue *queues; /* hash by key */
-	struct ucm_op_list done;
+	struct ucm_wq *queues; /* hash by key */
+	struct ucm_wr_list done;
 	size_t done_count;
 	size_t done_limit; /* past this, posting no longer makes room for itself */
-	struct ucm_op_list spare;
+	struct ucm_wr_list spare;
 	size_t spare_count;
-	struct ucm_op_block *blocks;
+	struct ucm_wr_block *blocks;
 	uint64_t last_id;
 	bool poll_failed; /* until a read has reported it */
 	/* ofi_rxm reads through the context of every error entry, so one without is not reported.
 	 */
 	bool needs_context;
 
-	LIST_HEAD(, ucm_queue) sending; /* RC send queues that may have work pending */
-	struct ucm_ah_list unused_ahs;  /* for the next check to destroy */
+	LIST_HEAD(, ucm_wq) sending;   /* RC send queues that may have work pending */
+	struct ucm_ah_list unused_ahs; /* for the next check to destroy */
 	bool check_scheduled;
 	/* Has ucm_send_check() called soon. Runs under the lock. */
-	void (*schedule_check)(struct ucm_ledger *ledger);
+	void (*schedule_check)(struct ucm_swcq *swcq);
 };
 
-int ucm_ledger_open(struct ucm_ledger *ledger, struct ucm_dev *dev, enum fi_wait_obj wait_obj,
-                    size_t size);
-void ucm_ledger_close(struct ucm_ledger *ledger);
+int ucm_swcq_open(struct ucm_swcq *swcq, struct ucm_dev *dev, enum fi_wait_obj wait_obj,
+                  size_t size);
+void ucm_swcq_close(struct ucm_swcq *swcq);
 
-static inline void ucm_ledger_lock(struct ucm_ledger *ledger)
+static inline void ucm_swcq_lock(struct ucm_swcq *swcq)
 {
-	ucm_lock(&ledger->lock);
+	ucm_lock(&swcq->lock);
 }
 
 /* For posting and reading, which reach no cancellation point of ours. */
-static inline void ucm_ledger_lock_fast(struct ucm_ledger *ledger)
+static inline void ucm_swcq_lock_fast(struct ucm_swcq *swcq)
 {
-	ucm_lock_fast(&ledger->lock);
+	ucm_lock_fast(&swcq->lock);
 }
 
 /* Both wake readers if they leave them something. */
-static inline void ucm_ledger_unlock(struct ucm_ledger *ledger)
+static inline void ucm_swcq_unlock(struct ucm_swcq *swcq)
 {
-	if (ledger->done_count)
-		ucm_wakeup_raise(&ledger->wakeup);
-	ucm_unlock(&ledger->lock);
+	if (swcq->done_count)
+		ucm_wakeup_raise(&swcq->wakeup);
+	ucm_unlock(&swcq->lock);
 }
 
-static inline void ucm_ledger_unlock_fast(struct ucm_ledger *ledger)
+static inline void ucm_swcq_unlock_fast(struct ucm_swcq *swcq)
 {
-	if (ledger->done_count)
-		ucm_wakeup_raise(&ledger->wakeup);
-	ucm_unlock_fast(&ledger->lock);
+	if (swcq->done_count)
+		ucm_wakeup_raise(&swcq->wakeup);
+	ucm_unlock_fast(&swcq->lock);
 }
 
 /* The rest need the lock. */
 
-int ucm_ledger_add_queue(struct ucm_ledger *ledger, struct ucm_queue *queue);
-void ucm_ledger_remove_queue(struct ucm_ledger *ledger, struct ucm_queue *queue);
+int ucm_swcq_add_wq(struct ucm_swcq *swcq, struct ucm_wq *wq);
+void ucm_swcq_remove_wq(struct ucm_swcq *swcq, struct ucm_wq *wq);
 
 /* Adds a block of spare records. False if there is no memory. */
-bool ucm_ledger_grow(struct ucm_ledger *ledger);
+bool ucm_swcq_grow(struct ucm_swcq *swcq);
 
 /* A record with its id set, or NULL. Records are kept for reuse, so this seldom allocates. */
-static inline struct ucm_op *ucm_op_get(struct ucm_ledger *ledger, bool receive, void *context,
+static inline struct ucm_wr *ucm_wr_get(struct ucm_swcq *swcq, bool receive, void *context,
                                         uint64_t flags)
 {
-	struct ucm_op *op;
+	struct ucm_wr *op;
 
-	if (!ledger->spare_count && !ucm_ledger_grow(ledger))
+	if (!swcq->spare_count && !ucm_swcq_grow(swcq))
 		return NULL;
-	op = STAILQ_FIRST(&ledger->spare);
-	STAILQ_REMOVE_HEAD(&ledger->spare, link);
-	ledger->spare_count--;
-	ledger->last_id += 2;
-	op->id = ledger->last_id | receive;
+	op = STAILQ_FIRST(&swcq->spare);
+	STAILQ_REMOVE_HEAD(&swcq->spare, link);
+	swcq->spare_count--;
+	swcq->last_id += 2;
+	op->id = swcq->last_id | receive;
 	op->context = context;
 	op->flags = flags;
 	op->len = op->overflow = 0;
@@ -172,27 +173,27 @@ static inline struct ucm_op *ucm_op_get(struct ucm_ledger *ledger, bool receive,
 	op->data = 0;
 	op->source = FI_ADDR_NOTAVAIL;
 	op->ah = NULL;
-	op->marker = false;
+	op->zero_write = false;
 	op->err = 0;
 	return op;
 }
 
-static inline void ucm_op_put(struct ucm_ledger *ledger, struct ucm_op *op)
+static inline void ucm_wr_put(struct ucm_swcq *swcq, struct ucm_wr *op)
 {
-	STAILQ_INSERT_HEAD(&ledger->spare, op, link);
-	ledger->spare_count++;
+	STAILQ_INSERT_HEAD(&swcq->spare, op, link);
+	swcq->spare_count++;
 }
 
 /* Reports a record that is on no list as cancelled. */
-void ucm_op_cancel(struct ucm_queue *queue, struct ucm_op *op);
+void ucm_wr_cancel(struct ucm_wq *wq, struct ucm_wr *op);
 /* Cancels all that is pending. Their completions, should they still come, are ignored. */
-void ucm_queue_cancel_pending(struct ucm_queue *queue);
+void ucm_wq_cancel_pending(struct ucm_wq *wq);
 /* Sees that ucm_send_check() runs soon. */
-void ucm_ledger_want_check(struct ucm_ledger *ledger);
+void ucm_swcq_want_check(struct ucm_swcq *swcq);
 
-/* Takes a batch of completions from each shard. Returns true if there may be more. */
-bool ucm_ledger_drain(struct ucm_ledger *ledger);
-/* Takes at least every completion that the shards held at the call. */
-void ucm_ledger_drain_all(struct ucm_ledger *ledger);
+/* Takes a batch of completions from each hardware CQ. Returns true if there may be more. */
+bool ucm_swcq_drain(struct ucm_swcq *swcq);
+/* Takes at least every completion that the hardware CQs held at the call. */
+void ucm_swcq_drain_all(struct ucm_swcq *swcq);
 
 #endif

@@ -43,10 +43,10 @@ static void settle(struct ucm_jobs *all)
 	ucm_jobs_hand_over(all, true);
 }
 
-static void submit(struct gated *gated, struct ucm_lane *lane)
+static void submit(struct gated *gated, struct ucm_job_group *group)
 {
 	gated->job.run = gated_run;
-	gated->job.lane = lane;
+	gated->job.group = group;
 	ucm_job_submit(&jobs, &gated->job, false);
 	settle(&jobs);
 }
@@ -68,15 +68,15 @@ TestSuite(jobs, .init = setup, .fini = teardown);
 Test(jobs, a_stalled_lane_leaves_workers_for_other_jobs)
 {
 	static struct gated stalled[2 * UCM_WORKERS_MAX], other = { .open = true };
-	static struct ucm_lane lane = { TAILQ_HEAD_INITIALIZER(lane.waiting), 0 };
+	static struct ucm_job_group group = { TAILQ_HEAD_INITIALIZER(group.waiting), 0 };
 
 	for (size_t i = 0; i < ARRAY_SIZE(stalled); i++)
-		submit(&stalled[i], &lane);
+		submit(&stalled[i], &group);
 	submit(&other, NULL);
 	AWAIT(other.ended);
-	cr_assert_eq(lane.running, 4);
+	cr_assert_eq(group.running, 4);
 
-	/* A job that is cancelled while it waits must not take the lane's turn with it. */
+	/* A job that is cancelled while it waits must not take the group's turn with it. */
 	ucm_job_cancel(&jobs, &stalled[4].job);
 	for (size_t i = 0; i < ARRAY_SIZE(stalled); i++)
 		gate_open(&stalled[i]);

@@ -3,7 +3,7 @@
 
 #include "util/timeout.h"
 
-static struct ucm_patience patience = { .silence = UCM_SECOND, .total = 3 * UCM_SECOND };
+static struct ucm_timeout timeout = { .silence = UCM_SECOND, .total = 3 * UCM_SECOND };
 static uint64_t now = UCM_SECOND;
 
 /* Looks once a millisecond, with @progress less work left each time. Returns how often. */
@@ -11,29 +11,29 @@ static size_t look_to_the_end(size_t left, size_t progress)
 {
 	size_t looks = 0;
 
-	for (; ucm_patience_lasts(&patience, left, now); left -= progress, now += UCM_MSEC)
+	for (; ucm_timeout_lasts(&timeout, left, now); left -= progress, now += UCM_MSEC)
 		looks++;
 	return looks;
 }
 
-Test(patience, ends_with_the_work)
+Test(timeout, ends_with_the_work)
 {
 	cr_assert_eq(look_to_the_end(5, 1), 5);
 }
 
-Test(patience, ends_after_silence)
+Test(timeout, ends_after_silence)
 {
 	cr_assert_eq(look_to_the_end(5, 0), 1000);
 }
 
-Test(patience, ends_at_the_total_despite_progress)
+Test(timeout, ends_at_the_total_despite_progress)
 {
 	cr_assert_eq(look_to_the_end(100000, 1), 3000);
 }
 
-Test(patience, a_pause_of_this_process_is_not_the_peers_silence)
+Test(timeout, a_pause_of_this_process_is_not_the_peers_silence)
 {
-	cr_assert(ucm_patience_lasts(&patience, 5, now));
+	cr_assert(ucm_timeout_lasts(&timeout, 5, now));
 	now += 3600 * UCM_SECOND;
-	cr_assert_eq(look_to_the_end(5, 0), 1000 - UCM_PATIENCE_STEP / UCM_MSEC);
+	cr_assert_eq(look_to_the_end(5, 0), 1000 - UCM_TIMEOUT_STEP / UCM_MSEC);
 }

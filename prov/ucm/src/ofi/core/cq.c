@@ -14,7 +14,7 @@
 #include "wq/send_check.h"
 
 /* Each format is a prefix of the next. */
-static void entry_write(const struct ucm_op *op, size_t size, void *out)
+static void entry_write(const struct ucm_wr *op, size_t size, void *out)
 {
 	((struct fi_cq_entry *)out)->op_context = op->context;
 	if (size >= sizeof(struct fi_cq_msg_entry)) {
@@ -29,61 +29,61 @@ static void entry_write(const struct ucm_op *op, size_t size, void *out)
 		((struct fi_cq_tagged_entry *)out)->tag = 0;
 }
 
-static void done_remove(struct ucm_ledger *ledger)
+static void done_remove(struct ucm_swcq *swcq)
 {
-	struct ucm_op *op = STAILQ_FIRST(&ledger->done);
+	struct ucm_wr *op = STAILQ_FIRST(&swcq->done);
 
-	STAILQ_REMOVE_HEAD(&ledger->done, link);
-	ledger->done_count--;
-	ucm_op_put(ledger, op);
+	STAILQ_REMOVE_HEAD(&swcq->done, link);
+	swcq->done_count--;
+	ucm_wr_put(swcq, op);
 }
 
-void ucm_cq_free_later(struct ucm_cq *cq, struct ucm_cq_keepsake *keepsake, void *block)
+void ucm_cq_free_later(struct ucm_cq *cq, struct ucm_deferred_free *deferred, void *block)
 {
-	keepsake->block = block;
-	ucm_ledger_lock(&cq->ledger);
-	SLIST_INSERT_HEAD(&cq->keepsakes, keepsake, link);
-	ucm_ledger_unlock(&cq->ledger);
+	deferred->block = block;
+	ucm_swcq_lock(&cq->swcq);
+	SLIST_INSERT_HEAD(&cq->deferred_frees, deferred, link);
+	ucm_swcq_unlock(&cq->swcq);
 }
 
 /* These three need the lock. */
-static void keepsakes_free(struct ucm_cq *cq)
+static void deferred_frees_run(struct ucm_cq *cq)
 {
-	const struct ucm_cq_keepsake *keepsake;
+	const struct ucm_deferred_free *deferred;
 
-	while ((keepsake = SLIST_FIRST(&cq->keepsakes))) {
-		SLIST_REMOVE_HEAD(&cq->keepsakes, link);
-		free(keepsake->block);
+	while ((deferred = SLIST_FIRST(&cq->deferred_frees))) {
+		SLIST_REMOVE_HEAD(&cq->deferred_frees, link);
+		free(deferred->block);
 	}
 }
 
-static inline void done_fill(struct ucm_ledger *ledger, size_t wanted)
+static inline void done_fill(struct ucm_swcq *swcq, size_t wanted)
 {
-	while (ledger->done_count < wanted && ucm_ledger_drain(ledger))
+	while (swcq->done_count < wanted && ucm_swcq_drain(swcq))
 		continue;
 }
 
 static inline ssize_t entries_take(struct ucm_cq *cq, void *buf, size_t count, fi_addr_t *sources)
 {
-	struct ucm_ledger *ledger = &cq->ledger;
-	const struct ucm_op *op;
+	struct ucm_swcq *swcq = &cq->swcq;
+	const struct ucm_wr *op;
 	size_t taken = 0;
 
-	done_fill(ledger, MAX(count, 1));
-	for (; (op = STAILQ_FIRST(&ledger->done)) && !op->err && taken < count; taken++) {
+	done_fill(swcq, MAX(count, 1));
+	for (; (op = STAILQ_FIRST(&swcq->done)) && !op->err && taken < count; taken++) {
 		entry_write(op, cq->entry_size, (char *)buf + taken * cq->entry_size);
 		if (sources)
 			sources[taken] = op->source;
-		done_remove(ledger);
+		done_remove(swcq);
 	}
 	if (taken || (op && !op->err))
 		return (ssize_t)taken;
 	if (op)
 		return -FI_EAVAIL;
-	keepsakes_free(cq);
-	if (!ledger->poll_failed)
+	deferred_frees_run(cq);
+	if (!swcq->poll_failed)
 		return -FI_EAGAIN;
-	ledger->poll_failed = false;
+	swcq->poll_failed = false;
 	return ucm_fail(-FI_EIO, "%s: ibv_poll_cq failed", cq->domain->dev->port.name);
 }
 
@@ -94,9 +94,9 @@ static inline ssize_t cq_readfrom(struct fid_cq *fid, void *buf, size_t count, f
 
 	if (count && !buf)
 		return ucm_fail(-FI_EINVAL, "no place for the completions");
-	ucm_ledger_lock_fast(&cq->ledger);
+	ucm_swcq_lock_fast(&cq->swcq);
 	ret = entries_take(cq, buf, count, sources);
-	ucm_ledger_unlock_fast(&cq->ledger);
+	ucm_swcq_unlock_fast(&cq->swcq);
 	return ret;
 }
 
@@ -109,14 +109,14 @@ static ssize_t cq_readerr(struct fid_cq *fid, struct fi_cq_err_entry *out, uint6
 {
 	struct ucm_cq *cq = ucm_container_of(fid, struct ucm_cq, fid);
 	const bool has_size = FI_VERSION_GE(cq->domain->fabric->fid.api_version, FI_VERSION(1, 5));
-	const struct ucm_op *op;
+	const struct ucm_wr *op;
 	ssize_t ret = -FI_EAGAIN;
 
 	if (!out)
 		return ucm_fail(-FI_EINVAL, "no place for the error entry");
-	ucm_ledger_lock(&cq->ledger);
-	done_fill(&cq->ledger, 1);
-	op = STAILQ_FIRST(&cq->ledger.done);
+	ucm_swcq_lock(&cq->swcq);
+	done_fill(&cq->swcq, 1);
+	op = STAILQ_FIRST(&cq->swcq.done);
 	if (op && op->err) {
 		out->op_context = op->context;
 		out->flags = op->flags;
@@ -131,60 +131,60 @@ static ssize_t cq_readerr(struct fid_cq *fid, struct fi_cq_err_entry *out, uint6
 			out->err_data = NULL;
 		if (has_size)
 			out->err_data_size = 0;
-		done_remove(&cq->ledger);
+		done_remove(&cq->swcq);
 		ret = 1;
 	}
-	ucm_ledger_unlock(&cq->ledger);
+	ucm_swcq_unlock(&cq->swcq);
 	return ret;
 }
 
 /* Needs the lock. Returns 0 if wait_fd will announce the next completion, else -FI_EAGAIN. */
 static int sleep_prepare(struct ucm_cq *cq)
 {
-	struct ucm_ledger *ledger = &cq->ledger;
+	struct ucm_swcq *swcq = &cq->swcq;
 	int err;
 
-	if (ledger->done_count)
+	if (swcq->done_count)
 		return -FI_EAGAIN;
-	err = ucm_cq_set_arm(&ledger->set);
+	err = ucm_hwcq_set_arm(&swcq->set);
 	if (err)
 		return err;
-	done_fill(ledger, 1);
-	if (ledger->done_count || ledger->poll_failed)
+	done_fill(swcq, 1);
+	if (swcq->done_count || swcq->poll_failed)
 		return -FI_EAGAIN;
 	/* Other sleepers may have yet to see an fi_cq_signal(). */
-	if (!ledger->wakeup.sleepers || !cq->signalled)
-		ucm_wakeup_clear(&ledger->wakeup);
+	if (!swcq->wakeup.sleepers || !cq->signalled)
+		ucm_wakeup_clear(&swcq->wakeup);
 	return 0;
 }
 
 static void sleep_abandon(void *arg)
 {
-	struct ucm_ledger *ledger = arg;
+	struct ucm_swcq *swcq = arg;
 
-	ucm_ledger_lock(ledger);
-	ledger->wakeup.sleepers--;
-	ucm_ledger_unlock(ledger);
+	ucm_swcq_lock(swcq);
+	swcq->wakeup.sleepers--;
+	ucm_swcq_unlock(swcq);
 }
 
 /* Needs the lock. Returns 0 if there may be a completion now. */
 static int cq_sleep(struct ucm_cq *cq, uint64_t deadline, int cancel_state)
 {
-	struct ucm_ledger *ledger = &cq->ledger;
+	struct ucm_swcq *swcq = &cq->swcq;
 	struct pollfd fds[] = {
-		{ .fd = ledger->set.channel->fd, .events = POLLIN },
-		{ .fd = ledger->wakeup.fd, .events = POLLIN },
+		{ .fd = swcq->set.channel->fd, .events = POLLIN },
+		{ .fd = swcq->wakeup.fd, .events = POLLIN },
 	};
 	int ret = sleep_prepare(cq);
 
 	if (ret)
 		return ret == -FI_EAGAIN ? 0 : ret;
-	ledger->wakeup.sleepers++;
-	ucm_ledger_unlock(ledger);
+	swcq->wakeup.sleepers++;
+	ucm_swcq_unlock(swcq);
 	ret = ucm_poll_cancellable(fds, ARRAY_SIZE(fds), deadline, cancel_state, sleep_abandon,
-	                           ledger);
-	ucm_ledger_lock(ledger);
-	ledger->wakeup.sleepers--;
+	                           swcq);
+	ucm_swcq_lock(swcq);
+	swcq->wakeup.sleepers--;
 	if (fds[0].revents & (POLLERR | POLLHUP))
 		return -FI_ENODEV;
 	return ret > 0 ? 0 : -FI_EAGAIN;
@@ -202,10 +202,10 @@ static ssize_t cq_sreadfrom(struct fid_cq *fid, void *buf, size_t count, fi_addr
 		return ucm_fail(-FI_ENOSYS, "the CQ was opened with FI_WAIT_NONE");
 	if (count && !buf)
 		return ucm_fail(-FI_EINVAL, "no place for the completions");
-	ucm_ledger_lock(&cq->ledger);
+	ucm_swcq_lock(&cq->swcq);
 	while ((ret = entries_take(cq, buf, count, sources)) == -FI_EAGAIN) {
 		if (cq->signalled) {
-			cq->signalled = cq->ledger.wakeup.sleepers;
+			cq->signalled = cq->swcq.wakeup.sleepers;
 			break;
 		}
 		if (ucm_now() >= deadline)
@@ -214,7 +214,7 @@ static ssize_t cq_sreadfrom(struct fid_cq *fid, void *buf, size_t count, fi_addr
 		if (ret)
 			break;
 	}
-	ucm_ledger_unlock(&cq->ledger);
+	ucm_swcq_unlock(&cq->swcq);
 	return ret;
 }
 
@@ -229,10 +229,10 @@ static int cq_signal(struct fid_cq *fid)
 
 	if (cq->wait_obj == FI_WAIT_NONE)
 		return ucm_fail(-FI_ENOSYS, "the CQ was opened with FI_WAIT_NONE");
-	ucm_ledger_lock(&cq->ledger);
+	ucm_swcq_lock(&cq->swcq);
 	cq->signalled = true;
-	ucm_wakeup_raise(&cq->ledger.wakeup);
-	ucm_ledger_unlock(&cq->ledger);
+	ucm_wakeup_raise(&cq->swcq.wakeup);
+	ucm_swcq_unlock(&cq->swcq);
 	return 0;
 }
 
@@ -243,10 +243,10 @@ int ucm_cq_trywait(struct fid *fid)
 
 	if (cq->wait_obj == FI_WAIT_NONE)
 		return ucm_fail(-FI_EINVAL, "the CQ was opened with FI_WAIT_NONE");
-	ucm_ledger_lock(&cq->ledger);
+	ucm_swcq_lock(&cq->swcq);
 	ret = sleep_prepare(cq);
-	cq->ledger.wakeup.wanted |= !ret;
-	ucm_ledger_unlock(&cq->ledger);
+	cq->swcq.wakeup.wanted |= !ret;
+	ucm_swcq_unlock(&cq->swcq);
 	return ret;
 }
 
@@ -268,10 +268,10 @@ static const char *cq_strerror(struct fid_cq *fid, int prov_errno, const void *e
 	struct ucm_cq *cq = ucm_container_of(fid, struct ucm_cq, fid);
 	const char *text;
 
-	ucm_ledger_lock(&cq->ledger);
+	ucm_swcq_lock(&cq->swcq);
 	text = ucm_error_log_text(&cq->error_log, prov_errno,
 	                          status_text(ucm_error_cause(prov_errno)), buf, len);
-	ucm_ledger_unlock(&cq->ledger);
+	ucm_swcq_unlock(&cq->swcq);
 	return text;
 }
 
@@ -282,8 +282,8 @@ static int wait_fd_open(struct ucm_cq *cq)
 	const int fd = epoll_create1(EPOLL_CLOEXEC);
 	int err;
 
-	if (fd >= 0 && !epoll_ctl(fd, EPOLL_CTL_ADD, cq->ledger.set.channel->fd, &event) &&
-	    !epoll_ctl(fd, EPOLL_CTL_ADD, cq->ledger.wakeup.fd, &event)) {
+	if (fd >= 0 && !epoll_ctl(fd, EPOLL_CTL_ADD, cq->swcq.set.channel->fd, &event) &&
+	    !epoll_ctl(fd, EPOLL_CTL_ADD, cq->swcq.wakeup.fd, &event)) {
 		cq->wait_fd = fd;
 		return 0;
 	}
@@ -298,12 +298,12 @@ static int cq_control(struct fid *fid, int command, void *arg)
 	struct ucm_cq *cq = ucm_container_of(fid, struct ucm_cq, fid.fid);
 	int err = 0;
 
-	ucm_ledger_lock(&cq->ledger);
+	ucm_swcq_lock(&cq->swcq);
 	if (command == FI_GETWAIT && cq->wait_obj != FI_WAIT_NONE && cq->wait_fd < 0)
 		err = wait_fd_open(cq);
 	if (!err)
 		err = ucm_wait_control(cq->wait_obj, cq->wait_fd, command, arg);
-	ucm_ledger_unlock(&cq->ledger);
+	ucm_swcq_unlock(&cq->swcq);
 	return err;
 }
 
@@ -315,11 +315,11 @@ static int cq_close(struct fid *fid)
 	if (cq->refs)
 		return ucm_fail(-FI_EBUSY, "endpoints are still bound to the CQ");
 	ucm_task_cancel(&cq->send_check);
-	ucm_pool_evict(ucm_agent_pool(cq->domain->agent), &cq->ledger.set);
+	ucm_pool_evict(ucm_agent_pool(cq->domain->agent), &cq->swcq.set);
 	if (cq->wait_fd >= 0)
 		close(cq->wait_fd);
-	keepsakes_free(cq);
-	ucm_ledger_close(&cq->ledger);
+	deferred_frees_run(cq);
+	ucm_swcq_close(&cq->swcq);
 	cq->domain->refs--;
 	free(cq);
 	return 0;
@@ -346,12 +346,12 @@ static struct fi_ops_cq cq_ops = {
 
 static void send_check_run(struct ucm_task *task)
 {
-	ucm_send_check(&ucm_container_of(task, struct ucm_cq, send_check)->ledger);
+	ucm_send_check(&ucm_container_of(task, struct ucm_cq, send_check)->swcq);
 }
 
-static void send_check_schedule(struct ucm_ledger *ledger)
+static void send_check_schedule(struct ucm_swcq *swcq)
 {
-	struct ucm_cq *cq = ucm_container_of(ledger, struct ucm_cq, ledger);
+	struct ucm_cq *cq = ucm_container_of(swcq, struct ucm_cq, swcq);
 
 	ucm_task_schedule(&cq->send_check, ucm_send_check_due(cq->domain->dev, ucm_now()));
 }
@@ -378,8 +378,8 @@ int ucm_cq_open(struct fid_domain *domain, struct fi_cq_attr *attr, struct fid_c
 	if (!cq)
 		return -FI_ENOMEM;
 	cq->domain = ucm_domain_of(domain);
-	err = ucm_ledger_open(&cq->ledger, cq->domain->dev, attr->wait_obj,
-	                      MIN(attr->size, UINT32_MAX));
+	err = ucm_swcq_open(&cq->swcq, cq->domain->dev, attr->wait_obj,
+	                    MIN(attr->size, UINT32_MAX));
 	if (err) {
 		free(cq);
 		return err;
@@ -390,8 +390,8 @@ int ucm_cq_open(struct fid_domain *domain, struct fi_cq_attr *attr, struct fid_c
 	cq->wait_obj = attr->wait_obj;
 	cq->entry_size = entry_sizes[attr->format];
 	cq->wait_fd = -1;
-	cq->ledger.needs_context = cq->domain->under_rxm;
-	cq->ledger.schedule_check = send_check_schedule;
+	cq->swcq.needs_context = cq->domain->under_rxm;
+	cq->swcq.schedule_check = send_check_schedule;
 	ucm_task_init(&cq->send_check, cq->domain->agent, send_check_run);
 	cq->domain->refs++;
 	*fid = &cq->fid;

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
-/* Completion queues: reading a ledger, and waiting for it. */
+/* Completion queues: reading a software CQ, and waiting for it. */
 #ifndef UCM_OFI_CORE_CQ_H
 #define UCM_OFI_CORE_CQ_H
 
@@ -9,8 +9,8 @@
 #include "wq/swcq.h"
 
 /* A block of memory that is freed when the CQ has no entry left. */
-struct ucm_cq_keepsake {
-	SLIST_ENTRY(ucm_cq_keepsake) link;
+struct ucm_deferred_free {
+	SLIST_ENTRY(ucm_deferred_free) link;
 	void *block;
 };
 
@@ -22,10 +22,10 @@ struct ucm_cq {
 	atomic_size_t refs;
 	struct ucm_task send_check;
 
-	struct ucm_ledger ledger; /* its lock guards the rest */
-	int wait_fd; /* an epoll set of the channel and the wake-up; -1 until asked for */
+	struct ucm_swcq swcq; /* its lock guards the rest */
+	int wait_fd;          /* an epoll set of the channel and the wake-up; -1 until asked for */
 	bool signalled;
-	SLIST_HEAD(, ucm_cq_keepsake) keepsakes;
+	SLIST_HEAD(, ucm_deferred_free) deferred_frees;
 	struct ucm_error_log error_log;
 };
 
@@ -34,7 +34,7 @@ int ucm_cq_open(struct fid_domain *domain, struct fi_cq_attr *attr, struct fid_c
 /* The CQ behind @fid, or NULL if it is no CQ of @domain. */
 struct ucm_cq *ucm_cq_of(struct fid *fid, const struct ucm_domain *domain);
 int ucm_cq_trywait(struct fid *fid);
-/* Frees @block, which holds @keepsake, once a read finds the CQ empty or it is closed. */
-void ucm_cq_free_later(struct ucm_cq *cq, struct ucm_cq_keepsake *keepsake, void *block);
+/* Frees @block, which holds @deferred, once a read finds the CQ empty or it is closed. */
+void ucm_cq_free_later(struct ucm_cq *cq, struct ucm_deferred_free *deferred, void *block);
 
 #endif

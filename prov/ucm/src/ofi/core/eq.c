@@ -14,27 +14,28 @@
 
 #define WRITE_MAX 65536
 
-struct ucm_event *ucm_event_create(void)
+struct ucm_eq_entry *ucm_eq_entry_create(void)
 {
-	return calloc(1, sizeof(struct ucm_event) + sizeof(struct fi_eq_cm_entry) +
+	return calloc(1, sizeof(struct ucm_eq_entry) + sizeof(struct fi_eq_cm_entry) +
 	                         UCM_EVENT_DATA_MAX);
 }
 
-void ucm_event_append(struct ucm_event *event, const void *data, size_t len)
+void ucm_eq_entry_append(struct ucm_eq_entry *event, const void *data, size_t len)
 {
 	if (len)
 		memcpy(&event->bytes[event->len], data, len);
 	event->len += len;
 }
 
-static void event_set(struct ucm_event *event, uint32_t type, const void *entry, size_t len)
+static void event_set(struct ucm_eq_entry *event, uint32_t type, const void *entry, size_t len)
 {
 	event->type = type;
 	event->fixed_len = len;
-	ucm_event_append(event, entry, len);
+	ucm_eq_entry_append(event, entry, len);
 }
 
-void ucm_event_set_cm(struct ucm_event *event, uint32_t type, struct fid *fid, struct fi_info *info)
+void ucm_eq_entry_set_cm(struct ucm_eq_entry *event, uint32_t type, struct fid *fid,
+                         struct fi_info *info)
 {
 	const struct fi_eq_cm_entry entry = { .fid = fid, .info = info };
 
@@ -42,14 +43,14 @@ void ucm_event_set_cm(struct ucm_event *event, uint32_t type, struct fid *fid, s
 	event_set(event, type, &entry, sizeof(entry));
 }
 
-void ucm_event_set_entry(struct ucm_event *event, uint32_t type, struct fid *fid, uint64_t data)
+void ucm_eq_entry_set(struct ucm_eq_entry *event, uint32_t type, struct fid *fid, uint64_t data)
 {
 	const struct fi_eq_entry entry = { .fid = fid, .context = fid->context, .data = data };
 
 	event_set(event, type, &entry, sizeof(entry));
 }
 
-void ucm_eq_post(struct ucm_eq *eq, struct ucm_event_source *source, struct ucm_event *event)
+void ucm_eq_post(struct ucm_eq *eq, struct ucm_event_source *source, struct ucm_eq_entry *event)
 {
 	ucm_lock(&eq->lock);
 	TAILQ_INSERT_TAIL(event->err ? &eq->errors : &eq->events, event, link);
@@ -61,7 +62,7 @@ void ucm_eq_post(struct ucm_eq *eq, struct ucm_event_source *source, struct ucm_
 void ucm_eq_post_error(struct ucm_eq *eq, struct ucm_event_source *source, struct fid *fid, int err,
                        int cause, size_t data_len)
 {
-	struct ucm_event *event = ucm_event_create();
+	struct ucm_eq_entry *event = ucm_eq_entry_create();
 
 	if (!event) {
 		ucm_warn("no memory to report that %s", ucm_cause_text(cause));
@@ -79,7 +80,7 @@ static bool eq_is_empty(const struct ucm_eq *eq)
 	return TAILQ_EMPTY(&eq->events) && TAILQ_EMPTY(&eq->errors);
 }
 
-static void event_remove(struct ucm_eq *eq, struct ucm_event *event)
+static void event_remove(struct ucm_eq *eq, struct ucm_eq_entry *event)
 {
 	TAILQ_REMOVE(event->err ? &eq->errors : &eq->events, event, link);
 	LIST_REMOVE(event, sibling);
@@ -91,7 +92,7 @@ static void event_remove(struct ucm_eq *eq, struct ucm_event *event)
 static void source_purge(struct ucm_eq *eq, struct ucm_event_source *source)
 {
 	ucm_lock(&eq->lock);
-	for (struct ucm_event *event = LIST_FIRST(source), *next; event; event = next) {
+	for (struct ucm_eq_entry *event = LIST_FIRST(source), *next; event; event = next) {
 		next = LIST_NEXT(event, sibling);
 		fi_freeinfo(event->info);
 		event_remove(eq, event);
@@ -101,7 +102,7 @@ static void source_purge(struct ucm_eq *eq, struct ucm_event_source *source)
 
 static ssize_t event_take(struct ucm_eq *eq, uint32_t *type, void *buf, size_t len, uint64_t flags)
 {
-	struct ucm_event *event;
+	struct ucm_eq_entry *event;
 	ssize_t ret;
 
 	ucm_lock(&eq->lock);
@@ -225,7 +226,7 @@ static ssize_t eq_sread(struct fid_eq *fid, uint32_t *type, void *buf, size_t le
 	return ret;
 }
 
-static void error_copy(struct ucm_eq *eq, const struct ucm_event *event,
+static void error_copy(struct ucm_eq *eq, const struct ucm_eq_entry *event,
                        struct fi_eq_err_entry *out)
 {
 	const bool has_size = FI_VERSION_GE(eq->fabric->fid.api_version, FI_VERSION(1, 5));
@@ -249,7 +250,7 @@ static void error_copy(struct ucm_eq *eq, const struct ucm_event *event,
 static ssize_t eq_readerr(struct fid_eq *fid, struct fi_eq_err_entry *out, uint64_t flags)
 {
 	struct ucm_eq *eq = ucm_container_of(fid, struct ucm_eq, fid);
-	struct ucm_event *event;
+	struct ucm_eq_entry *event;
 	ssize_t ret = -FI_EAGAIN;
 
 	if (!out)
@@ -270,7 +271,7 @@ static ssize_t eq_write(struct fid_eq *fid, uint32_t type, const void *buf, size
                         uint64_t flags)
 {
 	struct ucm_eq *eq = ucm_container_of(fid, struct ucm_eq, fid);
-	struct ucm_event *event;
+	struct ucm_eq_entry *event;
 
 	if (!eq->writable)
 		return ucm_fail(-FI_EINVAL, "the EQ was opened without FI_WRITE");

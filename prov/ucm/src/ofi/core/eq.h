@@ -12,9 +12,9 @@
 #define UCM_EVENT_DATA_MAX (sizeof(struct fi_ucm_dgram_peer) + FI_UCM_CM_DATA_SIZE)
 
 /* Allocated ahead by whoever must not fail to report it. */
-struct ucm_event {
-	TAILQ_ENTRY(ucm_event) link;
-	LIST_ENTRY(ucm_event) sibling;
+struct ucm_eq_entry {
+	TAILQ_ENTRY(ucm_eq_entry) link;
+	LIST_ENTRY(ucm_eq_entry) sibling;
 	uint32_t type;
 	struct fi_info *info; /* the event's own until it is read */
 	size_t fixed_len;     /* what a reader must have room for */
@@ -29,8 +29,8 @@ struct ucm_event {
 };
 
 /* The unread events of one fid, so that closing it costs nothing for those of others. */
-LIST_HEAD(ucm_event_source, ucm_event);
-TAILQ_HEAD(ucm_event_list, ucm_event);
+LIST_HEAD(ucm_event_source, ucm_eq_entry);
+TAILQ_HEAD(ucm_eq_entry_list, ucm_eq_entry);
 
 struct ucm_eq {
 	struct fid_eq fid;
@@ -40,8 +40,8 @@ struct ucm_eq {
 	atomic_size_t refs;
 
 	struct ucm_lock lock; /* guards the rest, and the sources of its events */
-	struct ucm_event_list events;
-	struct ucm_event_list errors;
+	struct ucm_eq_entry_list events;
+	struct ucm_eq_entry_list errors;
 	struct ucm_event_source written;
 	struct ucm_wakeup wakeup;
 	struct ucm_error_log error_log;
@@ -57,14 +57,14 @@ void ucm_eq_release(struct ucm_eq *eq, struct ucm_event_source *source);
 int ucm_eq_trywait(struct fid *fid);
 
 /* An event with room for any connection data, or NULL. free() it if it is never posted. */
-struct ucm_event *ucm_event_create(void);
+struct ucm_eq_entry *ucm_eq_entry_create(void);
 /* Makes @event a struct fi_eq_cm_entry. */
-void ucm_event_set_cm(struct ucm_event *event, uint32_t type, struct fid *fid,
-                      struct fi_info *info);
+void ucm_eq_entry_set_cm(struct ucm_eq_entry *event, uint32_t type, struct fid *fid,
+                         struct fi_info *info);
 /* Makes @event a struct fi_eq_entry. */
-void ucm_event_set_entry(struct ucm_event *event, uint32_t type, struct fid *fid, uint64_t data);
-void ucm_event_append(struct ucm_event *event, const void *data, size_t len);
-void ucm_eq_post(struct ucm_eq *eq, struct ucm_event_source *source, struct ucm_event *event);
+void ucm_eq_entry_set(struct ucm_eq_entry *event, uint32_t type, struct fid *fid, uint64_t data);
+void ucm_eq_entry_append(struct ucm_eq_entry *event, const void *data, size_t len);
+void ucm_eq_post(struct ucm_eq *eq, struct ucm_event_source *source, struct ucm_eq_entry *event);
 
 /* Posts an error about @fid itself, whose err_data is @data_len zeros. Without memory it only logs.
  */

@@ -23,7 +23,7 @@ static int agent_add(struct ucm_fabric *fabric, const char *domain, struct ucm_a
 	if (fabric->agent_count == UCM_FABRIC_PORTS_MAX)
 		return ucm_fail(-FI_ENOSPC, "a fabric holds at most %d ports",
 		                UCM_FABRIC_PORTS_MAX);
-	err = ucm_inventory_find(domain, &port);
+	err = ucm_port_cache_find(domain, &port);
 	if (!err)
 		err = ucm_agent_get(&port, agent);
 	if (err)

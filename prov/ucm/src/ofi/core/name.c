@@ -126,7 +126,7 @@ int ucm_name_from_sockaddr(struct ucm_agent *agent, const void *addr, size_t len
 
 /*
  * An rxm server that gave only a port has a native name, but a client with sockaddr_in names can
- * know it only by its IP address. So it dials such a client under that address.
+ * know it only by its IP address. So it connects such a client under that address.
  */
 static void alias_apply(struct ucm_agent *agent, const struct fi_info *info, struct ucm_name *name)
 {

@@ -6,9 +6,9 @@
 #include "util/log.h"
 
 /* What starts the data of a handshake's event. @data_qpn is 0 in an error. */
-static struct fi_ucm_dgram_peer peer_describe(const struct ucm_connection *conn, uint32_t data_qpn)
+static struct fi_ucm_dgram_peer peer_describe(const struct ucm_ep_conn *conn, uint32_t data_qpn)
 {
-	struct ucm_addr data_addr = conn->passive ? conn->peer_native : conn->link.target;
+	struct ucm_addr data_addr = conn->passive ? conn->peer_native : conn->agent_conn.target;
 	union ucm_sockaddr name = { .in6 = { 0 } }, data = { .in6 = { 0 } };
 
 	ucm_addr_encode(&conn->peer, conn->short_peer, &name);
@@ -19,46 +19,47 @@ static struct fi_ucm_dgram_peer peer_describe(const struct ucm_connection *conn,
 	return (struct fi_ucm_dgram_peer){ name.in6, data.in6 };
 }
 
-static void link_connected(struct ucm_link *link, uint32_t remote_qpn, const uint8_t *data,
-                           size_t len)
+static void conn_connected(struct ucm_agent_conn *agent_conn, uint32_t remote_qpn,
+                           const uint8_t *data, size_t len)
 {
-	struct ucm_connection *conn = ucm_connection_of(link);
+	struct ucm_ep_conn *conn = ucm_ep_conn_of(agent_conn);
 	const struct fi_ucm_dgram_peer peer = peer_describe(conn, remote_qpn);
 
-	ucm_connection_report_connected(conn, &peer, sizeof(peer), data, len);
+	ucm_ep_conn_report_connected(conn, &peer, sizeof(peer), data, len);
 }
 
-static void link_ended(struct ucm_link *link)
+static void conn_ended(struct ucm_agent_conn *agent_conn)
 {
-	struct ucm_connection *conn = ucm_connection_of(link);
+	struct ucm_ep_conn *conn = ucm_ep_conn_of(agent_conn);
 	struct ucm_dgram_ep *ep = ucm_dgram_ep_of(&conn->ep->fid.fid);
 
 	/* After a success, FI_CONNECTED was the final event. */
-	if (link->end.err) {
+	if (agent_conn->end.err) {
 		const struct fi_ucm_dgram_peer peer = peer_describe(conn, 0);
 
-		ucm_connection_report_end(conn, &peer, sizeof(peer));
+		ucm_ep_conn_report_end(conn, &peer, sizeof(peer));
 	}
 	conn->next_ended = ep->ended;
 	while (!atomic_compare_exchange_weak(&ep->ended, &conn->next_ended, conn))
 		continue;
 }
 
-static const struct ucm_link_ops link_ops = {
-	.connected = link_connected,
-	.ended = link_ended,
-	.free = ucm_connection_link_free,
+static const struct ucm_agent_conn_ops conn_ops = {
+	.connected = conn_connected,
+	.ended = conn_ended,
+	.free = ucm_ep_conn_free,
 };
 
-/* A link's callback cannot take the endpoint's lock, so the next handshake frees those that ended.
+/* A connection's callback cannot take the endpoint's lock, so the next handshake frees those that
+ * ended.
  */
 static void ended_free(struct ucm_dgram_ep *ep)
 {
-	for (struct ucm_connection *conn = atomic_exchange(&ep->ended, NULL), *next; conn;
+	for (struct ucm_ep_conn *conn = atomic_exchange(&ep->ended, NULL), *next; conn;
 	     conn = next) {
 		next = conn->next_ended;
 		TAILQ_REMOVE(&ep->handshakes, conn, entry);
-		ucm_connection_discard(conn);
+		ucm_ep_conn_discard(conn);
 	}
 }
 
@@ -66,28 +67,28 @@ static void request_discard(struct ucm_dgram_ep *ep)
 {
 	if (ep->request) {
 		ucm_handle_settle(ep->request, false);
-		ucm_connection_discard(ep->request);
+		ucm_ep_conn_discard(ep->request);
 	}
 }
 
 void ucm_dgram_discard_handshakes(struct ucm_dgram_ep *ep)
 {
 	request_discard(ep);
-	for (struct ucm_connection *conn = TAILQ_FIRST(&ep->handshakes), *next; conn; conn = next) {
+	for (struct ucm_ep_conn *conn = TAILQ_FIRST(&ep->handshakes), *next; conn; conn = next) {
 		next = TAILQ_NEXT(conn, entry);
-		ucm_connection_discard(conn);
+		ucm_ep_conn_discard(conn);
 	}
 }
 
 int ucm_dgram_adopt(struct ucm_dgram_ep *ep, const struct fid *handle)
 {
-	struct ucm_connection *conn;
+	struct ucm_ep_conn *conn;
 	const int err = ucm_handle_claim(handle, ep->base.domain->agent, FI_EP_DGRAM, &conn);
 
 	if (err)
 		return err;
 	request_discard(ep);
-	ucm_connection_assign(conn, &ep->base, &link_ops);
+	ucm_ep_conn_assign(conn, &ep->base, &conn_ops);
 	ep->request = conn;
 	return 0;
 }
@@ -112,18 +113,18 @@ static int param_prepare(struct ucm_dgram_ep *ep, const void *data, size_t len,
 static int connect_locked(struct ucm_dgram_ep *ep, const void *addr, const void *data, size_t len)
 {
 	struct ucm_cm_conn_param param;
-	struct ucm_connection *conn;
-	struct ucm_dial dial;
+	struct ucm_ep_conn *conn;
+	struct ucm_connect_addr connect_addr;
 	int err = param_prepare(ep, data, len, &param);
 
 	if (!err)
-		err = ucm_connection_prepare(&ep->base, FI_EP_DGRAM, addr, &dial, &conn);
+		err = ucm_ep_conn_prepare(&ep->base, FI_EP_DGRAM, addr, &connect_addr, &conn);
 	if (err)
 		return err;
-	ucm_connection_assign(conn, &ep->base, &link_ops);
-	err = ucm_link_connect(&conn->link, &dial, NULL, &param);
+	ucm_ep_conn_assign(conn, &ep->base, &conn_ops);
+	err = ucm_agent_conn_connect(&conn->agent_conn, &connect_addr, NULL, &param);
 	if (err)
-		ucm_connection_put(conn);
+		ucm_ep_conn_put(conn);
 	else
 		TAILQ_INSERT_TAIL(&ep->handshakes, conn, entry);
 	return err;
@@ -142,7 +143,7 @@ static int dgram_connect(struct fid_ep *fid, const void *addr, const void *data,
 
 static int accept_locked(struct ucm_dgram_ep *ep, const void *data, size_t len)
 {
-	struct ucm_connection *conn = ep->request;
+	struct ucm_ep_conn *conn = ep->request;
 	struct ucm_cm_conn_param param;
 	int err = param_prepare(ep, data, len, &param);
 
@@ -150,7 +151,7 @@ static int accept_locked(struct ucm_dgram_ep *ep, const void *data, size_t len)
 		return err;
 	if (!conn)
 		return ucm_fail(-FI_EOPBADSTATE, "the endpoint has no request to accept");
-	err = ucm_link_accept(&conn->link, NULL, &param);
+	err = ucm_agent_conn_accept(&conn->agent_conn, NULL, &param);
 	if (err)
 		return err;
 	ucm_handle_settle(conn, true);

@@ -60,11 +60,11 @@ static int qp_start(struct ucm_dgram_ep *ep)
 
 static int qp_open(struct ucm_dgram_ep *ep)
 {
-	struct ucm_qp_shape shape = ucm_ep_qp_shape(&ep->base, IBV_QPT_UD);
+	struct ucm_qp_attr qp_attr = ucm_ep_qp_attr(&ep->base, IBV_QPT_UD);
 	int err;
 
-	shape.cap.max_recv_sge += UCM_DGRAM_EXTRA_SGES;
-	err = ucm_ep_qp_open(&ep->qp, &ep->base, &shape);
+	qp_attr.cap.max_recv_sge += UCM_DGRAM_EXTRA_SGES;
+	err = ucm_ep_qp_open(&ep->qp, &ep->base, &qp_attr);
 	if (err)
 		return err;
 	err = qp_start(ep);
@@ -79,7 +79,7 @@ static int qp_recover(struct ucm_dgram_ep *ep)
 	struct ucm_ep_qp *qp = &ep->qp;
 	int err;
 
-	if (!ucm_queue_is_sealed(&qp->send) && !ucm_queue_is_sealed(&qp->recv))
+	if (!ucm_wq_in_error(&qp->send) && !ucm_wq_in_error(&qp->recv))
 		return 0;
 	ucm_ep_qp_stop_wait(qp);
 	err = ucm_qp_recover(ep->base.domain->dev, qp->qp->qp);
@@ -88,8 +88,8 @@ static int qp_recover(struct ucm_dgram_ep *ep)
 	if (err)
 		return err;
 	qp->phase = UCM_QP_RUNNING;
-	ucm_queue_unseal(&qp->send);
-	ucm_queue_unseal(&qp->recv);
+	ucm_wq_clear_error(&qp->send);
+	ucm_wq_clear_error(&qp->recv);
 	return 0;
 }
 
@@ -172,7 +172,7 @@ static int attr_apply(struct ucm_dgram_ep *ep, const struct fi_info *info)
 	base->fid.cm = &ucm_dgram_cm_ops;
 	base->max_msg_size = ucm_mtu_bytes(ucm_dev_port_attr(base->domain->dev).active_mtu);
 	ep->prefix_size = info->mode & FI_MSG_PREFIX ? UCM_GRH_SIZE : 0;
-	ep->qp.recv.ops = &ucm_dgram_recv_queue_ops;
+	ep->qp.recv.ops = &ucm_dgram_recv_wq_ops;
 	TAILQ_INIT(&ep->handshakes);
 	ucm_task_init(&ep->failure, base->domain->agent, failure_run);
 	err = ucm_ep_take_name(base, info);

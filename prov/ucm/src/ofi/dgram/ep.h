@@ -19,11 +19,11 @@ struct ucm_dgram_ep {
 
 	struct ucm_task failure; /* runs when the QP or the device has failed */
 	/* The handshakes that have ended, pushed under the agent's lock. */
-	struct ucm_connection *_Atomic ended;
+	struct ucm_ep_conn *_Atomic ended;
 
 	/* Under the endpoint's lock. */
-	struct ucm_connection *request; /* the one that fi_accept() will answer */
-	TAILQ_HEAD(, ucm_connection) handshakes;
+	struct ucm_ep_conn *request; /* the one that fi_accept() will answer */
+	TAILQ_HEAD(, ucm_ep_conn) handshakes;
 };
 
 static inline struct ucm_dgram_ep *ucm_dgram_ep_of(struct fid *fid)

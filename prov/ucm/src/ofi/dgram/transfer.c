@@ -17,14 +17,14 @@ int ucm_dgram_headers_create(struct ucm_dgram_ep *ep)
 	                         &ep->headers);
 }
 
-static void recv_posting(struct ucm_queue *queue, const struct ucm_op *op, struct ibv_recv_wr *wr)
+static void recv_posting(struct ucm_wq *queue, const struct ucm_wr *op, struct ibv_recv_wr *wr)
 {
 	const struct ucm_dgram_ep *ep = ucm_container_of(queue, struct ucm_dgram_ep, qp.recv);
 
 	wr->sg_list[0] = ucm_buffer_sge(ep->headers, header_offset(op->slot), UCM_GRH_SIZE);
 }
 
-static void received(struct ucm_queue *queue, struct ucm_op *op, const struct ibv_wc *wc)
+static void received(struct ucm_wq *queue, struct ucm_wr *op, const struct ibv_wc *wc)
 {
 	const struct ucm_dgram_ep *ep = ucm_container_of(queue, struct ucm_dgram_ep, qp.recv);
 	const size_t len = MAX(wc->byte_len, UCM_GRH_SIZE) - UCM_GRH_SIZE;
@@ -44,7 +44,7 @@ static void received(struct ucm_queue *queue, struct ucm_op *op, const struct ib
 		op->source = ucm_av_source(ep->av, &from, wc->src_qp);
 }
 
-const struct ucm_queue_ops ucm_dgram_recv_queue_ops = {
+const struct ucm_wq_ops ucm_dgram_recv_wq_ops = {
 	.posting = recv_posting,
 	.received = received,
 };
@@ -62,7 +62,7 @@ ssize_t ucm_dgram_recv(struct ucm_ep *base, const struct ucm_buffers *buffers, v
 	if (count < 0)
 		return count;
 	sges[1 + count] = ucm_buffer_sge(ep->headers, header_offset(base->rx.size), UCM_MTU_MAX);
-	return ucm_queue_recv(&ep->qp.recv, &wr, &post);
+	return ucm_wq_recv(&ep->qp.recv, &wr, &post);
 }
 
 ssize_t ucm_dgram_send(struct ucm_ep *base, const struct ucm_transmit *op)
@@ -81,7 +81,7 @@ ssize_t ucm_dgram_send(struct ucm_ep *base, const struct ucm_transmit *op)
 		return ret;
 	wr.wr.ud.ah = post.ah->ah;
 	wr.wr.ud.remote_qkey = UCM_QKEY;
-	ret = ucm_queue_send(&ep->qp.send, &wr, &post);
+	ret = ucm_wq_send(&ep->qp.send, &wr, &post);
 	if (ret)
 		ucm_ah_put(post.ah);
 	return ret;

@@ -5,7 +5,7 @@
 
 #include "ofi/dgram/ep.h"
 
-extern const struct ucm_queue_ops ucm_dgram_recv_queue_ops;
+extern const struct ucm_wq_ops ucm_dgram_recv_wq_ops;
 
 /* Registers the memory behind the UCM_DGRAM_EXTRA_SGES entries of each receive. */
 int ucm_dgram_headers_create(struct ucm_dgram_ep *ep);

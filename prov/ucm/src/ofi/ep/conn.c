@@ -8,7 +8,7 @@
 
 _Static_assert(FI_UCM_CM_DATA_SIZE == UCM_CM_DATA_MAX, "the public limit is the protocol's");
 
-void ucm_connection_put(struct ucm_connection *conn)
+void ucm_ep_conn_put(struct ucm_ep_conn *conn)
 {
 	if (atomic_fetch_sub(&conn->refs, 1) > 1)
 		return;
@@ -18,84 +18,84 @@ void ucm_connection_put(struct ucm_connection *conn)
 	free(conn);
 }
 
-void ucm_connection_link_free(struct ucm_link *link)
+void ucm_ep_conn_free(struct ucm_agent_conn *agent_conn)
 {
-	ucm_connection_put(ucm_connection_of(link));
+	ucm_ep_conn_put(ucm_ep_conn_of(agent_conn));
 }
 
-struct ucm_connection *ucm_connection_create(struct ucm_agent *agent, enum fi_ep_type type)
+struct ucm_ep_conn *ucm_ep_conn_create(struct ucm_agent *agent, enum fi_ep_type type)
 {
 	/* A request that no endpoint has taken gets no other callback. */
-	static const struct ucm_link_ops unassigned = { .free = ucm_connection_link_free };
-	struct ucm_connection *conn = calloc(1, sizeof(*conn));
+	static const struct ucm_agent_conn_ops unassigned = { .free = ucm_ep_conn_free };
+	struct ucm_ep_conn *conn = calloc(1, sizeof(*conn));
 
 	if (!conn)
 		return NULL;
-	ucm_link_init(&conn->link, agent, &unassigned);
+	ucm_agent_conn_init(&conn->agent_conn, agent, &unassigned);
 	conn->refs = 1;
 	conn->type = type;
-	conn->connected = ucm_event_create();
-	conn->final = ucm_event_create();
+	conn->connected = ucm_eq_entry_create();
+	conn->final = ucm_eq_entry_create();
 	if (conn->connected && conn->final)
 		return conn;
-	ucm_connection_put(conn);
+	ucm_ep_conn_put(conn);
 	return NULL;
 }
 
-void ucm_connection_discard(struct ucm_connection *conn)
+void ucm_ep_conn_discard(struct ucm_ep_conn *conn)
 {
-	ucm_link_close(&conn->link);
-	ucm_link_retire(&conn->link, NULL);
+	ucm_agent_conn_close(&conn->agent_conn);
+	ucm_agent_conn_retire(&conn->agent_conn, NULL);
 }
 
-void ucm_connection_assign(struct ucm_connection *conn, struct ucm_ep *ep,
-                           const struct ucm_link_ops *ops)
+void ucm_ep_conn_assign(struct ucm_ep_conn *conn, struct ucm_ep *ep,
+                        const struct ucm_agent_conn_ops *ops)
 {
 	conn->ep = ep;
-	conn->link.ops = ops;
+	conn->agent_conn.ops = ops;
 }
 
-int ucm_connection_prepare(struct ucm_ep *ep, enum fi_ep_type type, const void *addr,
-                           struct ucm_dial *dial, struct ucm_connection **conn)
+int ucm_ep_conn_prepare(struct ucm_ep *ep, enum fi_ep_type type, const void *addr,
+                        struct ucm_connect_addr *connect_addr, struct ucm_ep_conn **conn)
 {
 	int err = 0;
 
 	ucm_assert_held(&ep->lock);
-	*dial = (struct ucm_dial){ .to = ep->default_peer, .name = ep->name.shown };
-	memcpy(dial->local_gid, ep->name.native.gid, sizeof(dial->local_gid));
+	*connect_addr = (struct ucm_connect_addr){ .to = ep->default_peer, .name = ep->name.shown };
+	memcpy(connect_addr->local_gid, ep->name.native.gid, sizeof(connect_addr->local_gid));
 	if (addr)
-		err = ucm_peer_decode(addr, &dial->to);
-	else if (!dial->to.port)
+		err = ucm_peer_decode(addr, &connect_addr->to);
+	else if (!connect_addr->to.port)
 		err = ucm_fail(-FI_EINVAL, "fi_connect was given no address");
 	if (err)
 		return err;
-	*conn = ucm_connection_create(ep->domain->agent, type);
+	*conn = ucm_ep_conn_create(ep->domain->agent, type);
 	if (!*conn)
 		return -FI_ENOMEM;
-	(*conn)->peer = dial->to;
+	(*conn)->peer = connect_addr->to;
 	(*conn)->short_peer = addr ? ucm_sockaddr_is_short(addr) : ep->name.short_form;
 	(*conn)->name = ep->name;
 	return 0;
 }
 
-static void event_post(struct ucm_connection *conn, struct ucm_event **event)
+static void event_post(struct ucm_ep_conn *conn, struct ucm_eq_entry **event)
 {
 	ucm_eq_post(conn->ep->eq, &conn->ep->events, *event);
 	*event = NULL;
 }
 
-void ucm_connection_report_connected(struct ucm_connection *conn, const void *header,
-                                     size_t header_len, const void *data, size_t len)
+void ucm_ep_conn_report_connected(struct ucm_ep_conn *conn, const void *header, size_t header_len,
+                                  const void *data, size_t len)
 {
-	ucm_event_set_cm(conn->connected, FI_CONNECTED, &conn->ep->fid.fid, NULL);
-	ucm_event_append(conn->connected, header, header_len);
-	ucm_event_append(conn->connected, data, len);
+	ucm_eq_entry_set_cm(conn->connected, FI_CONNECTED, &conn->ep->fid.fid, NULL);
+	ucm_eq_entry_append(conn->connected, header, header_len);
+	ucm_eq_entry_append(conn->connected, data, len);
 	event_post(conn, &conn->connected);
 }
 
-static void end_log(const struct ucm_connection *conn)
+static void end_log(const struct ucm_ep_conn *conn)
 {
-	const int cause = conn->link.end.cause;
+	const int cause = conn->agent_conn.end.cause;
 	const bool routine = cause == UCM_CM_DISCONNECTED || cause == UCM_CM_REJECTED ||
 	                     cause == UCM_CM_CANCELLED || cause == UCM_CAUSE_SHUTDOWN;
 	char text[UCM_ADDR_TEXT_MAX];
@@ -104,10 +104,10 @@ static void end_log(const struct ucm_connection *conn)
 		ucm_warn("%s: %s", ucm_addr_format(&conn->peer, text), ucm_cause_text(cause));
 }
 
-void ucm_connection_report_end(struct ucm_connection *conn, const void *header, size_t header_len)
+void ucm_ep_conn_report_end(struct ucm_ep_conn *conn, const void *header, size_t header_len)
 {
-	const struct ucm_link_end *end = &conn->link.end;
-	struct ucm_event *event = conn->final;
+	const struct ucm_agent_conn_end *end = &conn->agent_conn.end;
+	struct ucm_eq_entry *event = conn->final;
 
 	end_log(conn);
 	if (end->err) {
@@ -115,10 +115,10 @@ void ucm_connection_report_end(struct ucm_connection *conn, const void *header, 
 		event->cause = end->cause;
 		event->fid = &conn->ep->fid.fid;
 		event->peer = conn->peer;
-		ucm_event_append(event, header, header_len);
-		ucm_event_append(event, end->data, end->data_len);
+		ucm_eq_entry_append(event, header, header_len);
+		ucm_eq_entry_append(event, end->data, end->data_len);
 	} else {
-		ucm_event_set_cm(event, FI_SHUTDOWN, &conn->ep->fid.fid, NULL);
+		ucm_eq_entry_set_cm(event, FI_SHUTDOWN, &conn->ep->fid.fid, NULL);
 	}
 	event_post(conn, &conn->final);
 }

@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /*
  * A connection or UD handshake as libfabric sees it: its peer, its request and its events. The
- * endpoint that owns it gives its link the callbacks of that endpoint's type.
+ * endpoint that owns it gives its connection the callbacks of that endpoint's type.
  */
 #ifndef UCM_OFI_EP_CONN_H
 #define UCM_OFI_EP_CONN_H
@@ -9,9 +9,9 @@
 #include "agent/conn.h"
 #include "ofi/ep/ep.h"
 
-struct ucm_connection {
-	struct ucm_link link;
-	atomic_uint refs; /* the link's, and that of an fi_reject() in progress */
+struct ucm_ep_conn {
+	struct ucm_agent_conn agent_conn;
+	atomic_uint refs; /* the connection's, and that of an fi_reject() in progress */
 	enum fi_ep_type type;
 	bool short_peer;             /* the application knows the peer by a sockaddr_in */
 	struct ucm_addr peer;        /* as the application knows it */
@@ -23,47 +23,47 @@ struct ucm_connection {
 	struct ucm_cm_depth depth;
 	struct ucm_handle *handle; /* under the lock of the handle table */
 
-	/* Set before the link starts, and then under the agent's lock. */
+	/* Set before the connection starts, and then under the agent's lock. */
 	struct ucm_ep *ep;
 	/* Allocated ahead, so that lack of memory cannot lose them. NULL once posted. */
-	struct ucm_event *connected;
-	struct ucm_event *final;
-	struct ucm_event *_Atomic path_done; /* set aside by a proposal of this side */
+	struct ucm_eq_entry *connected;
+	struct ucm_eq_entry *final;
+	struct ucm_eq_entry *_Atomic path_done; /* set aside by a proposal of this side */
 
 	/* For the lists of its owner. */
-	TAILQ_ENTRY(ucm_connection) entry;
-	struct ucm_connection *next_ended;
+	TAILQ_ENTRY(ucm_ep_conn) entry;
+	struct ucm_ep_conn *next_ended;
 };
 
-static inline struct ucm_connection *ucm_connection_of(struct ucm_link *link)
+static inline struct ucm_ep_conn *ucm_ep_conn_of(struct ucm_agent_conn *agent_conn)
 {
-	return ucm_container_of(link, struct ucm_connection, link);
+	return ucm_container_of(agent_conn, struct ucm_ep_conn, agent_conn);
 }
 
 /* Returns NULL without memory. Takes no lock, so a listener's callback may call both of these. */
-struct ucm_connection *ucm_connection_create(struct ucm_agent *agent, enum fi_ep_type type);
-/* Drops a reference. The link's is dropped this way only if the link was never used. */
-void ucm_connection_put(struct ucm_connection *conn);
-/* The free function of its link. */
-void ucm_connection_link_free(struct ucm_link *link);
+struct ucm_ep_conn *ucm_ep_conn_create(struct ucm_agent *agent, enum fi_ep_type type);
+/* Drops a reference. The connection's is dropped this way only if the connection was never used. */
+void ucm_ep_conn_put(struct ucm_ep_conn *conn);
+/* The free function of its connection. */
+void ucm_ep_conn_free(struct ucm_agent_conn *agent_conn);
 /* Closes a connection that has no QP, with no event, and drops it. */
-void ucm_connection_discard(struct ucm_connection *conn);
+void ucm_ep_conn_discard(struct ucm_ep_conn *conn);
 
-/* Gives a connection whose link has yet to connect or accept to @ep. */
-void ucm_connection_assign(struct ucm_connection *conn, struct ucm_ep *ep,
-                           const struct ucm_link_ops *ops);
+/* Gives a connection whose connection has yet to connect or accept to @ep. */
+void ucm_ep_conn_assign(struct ucm_ep_conn *conn, struct ucm_ep *ep,
+                        const struct ucm_agent_conn_ops *ops);
 /*
  * For fi_connect() to @addr, or to the endpoint's default peer if that is NULL: makes a connection
- * and fills in all of @dial but its last two fields. Needs the endpoint's lock.
+ * and fills in all of @connect_addr but its last two fields. Needs the endpoint's lock.
  */
-int ucm_connection_prepare(struct ucm_ep *ep, enum fi_ep_type type, const void *addr,
-                           struct ucm_dial *dial, struct ucm_connection **conn);
+int ucm_ep_conn_prepare(struct ucm_ep *ep, enum fi_ep_type type, const void *addr,
+                        struct ucm_connect_addr *connect_addr, struct ucm_ep_conn **conn);
 
 /* Posts FI_CONNECTED, whose data is @header and then the peer's @data. */
-void ucm_connection_report_connected(struct ucm_connection *conn, const void *header,
-                                     size_t header_len, const void *data, size_t len);
-/* Posts the final event that link.end describes. An error's data starts with @header. */
-void ucm_connection_report_end(struct ucm_connection *conn, const void *header, size_t header_len);
+void ucm_ep_conn_report_connected(struct ucm_ep_conn *conn, const void *header, size_t header_len,
+                                  const void *data, size_t len);
+/* Posts the final event that agent_conn.end describes. An error's data starts with @header. */
+void ucm_ep_conn_report_end(struct ucm_ep_conn *conn, const void *header, size_t header_len);
 
 /* Checks the private data of a connect, accept or reject. */
 int ucm_cm_data_check(const void *data, size_t len);

@@ -15,8 +15,8 @@ struct ucm_handle {
 	UT_hash_handle hh;
 	struct ucm_handle_set *set; /* NULL once its passive endpoint has closed */
 	TAILQ_ENTRY(ucm_handle) link;
-	struct ucm_connection *conn; /* NULL once spent */
-	bool claimed;                /* conn is an endpoint's */
+	struct ucm_ep_conn *conn; /* NULL once spent */
+	bool claimed;             /* conn is an endpoint's */
 };
 
 /* Guards the table, every handle and every set. No other lock is taken under it. */
@@ -90,7 +90,7 @@ int ucm_handles_open(struct ucm_handle_set *set, struct fid *pep)
 
 void ucm_handles_close(struct ucm_handle_set *set)
 {
-	TAILQ_HEAD(, ucm_connection) unclaimed = TAILQ_HEAD_INITIALIZER(unclaimed);
+	TAILQ_HEAD(, ucm_ep_conn) unclaimed = TAILQ_HEAD_INITIALIZER(unclaimed);
 
 	ucm_lock(&lock);
 	handle_free(set->own);
@@ -106,9 +106,9 @@ void ucm_handles_close(struct ucm_handle_set *set)
 	}
 	ucm_unlock(&lock);
 
-	for (struct ucm_connection *conn = TAILQ_FIRST(&unclaimed), *next; conn; conn = next) {
+	for (struct ucm_ep_conn *conn = TAILQ_FIRST(&unclaimed), *next; conn; conn = next) {
 		next = TAILQ_NEXT(conn, entry);
-		ucm_connection_discard(conn);
+		ucm_ep_conn_discard(conn);
 	}
 }
 
@@ -125,7 +125,7 @@ static struct fi_ops handle_ops = {
 	.ops_open = ucm_no_ops_open,
 };
 
-struct fid *ucm_handle_create(struct ucm_handle_set *set, struct ucm_connection *conn, size_t limit)
+struct fid *ucm_handle_create(struct ucm_handle_set *set, struct ucm_ep_conn *conn, size_t limit)
 {
 	struct ucm_handle *handle;
 	struct fid *fid;
@@ -158,7 +158,7 @@ bool ucm_handle_is_pep(const struct fid *fid)
 }
 
 int ucm_handle_claim(const struct fid *fid, const struct ucm_agent *agent, enum fi_ep_type type,
-                     struct ucm_connection **conn)
+                     struct ucm_ep_conn **conn)
 {
 	struct ucm_handle *handle;
 	const char *why = NULL;
@@ -167,7 +167,7 @@ int ucm_handle_claim(const struct fid *fid, const struct ucm_agent *agent, enum 
 	handle = request_find(fid);
 	if (!handle || !handle->conn || handle->claimed) {
 		why = "the handle is not that of an open connection request";
-	} else if (handle->conn->link.agent != agent) {
+	} else if (handle->conn->agent_conn.agent != agent) {
 		why = "the request came to another port than the domain's";
 	} else if (handle->conn->type != type) {
 		why = "the request is for another type of endpoint";
@@ -179,7 +179,7 @@ int ucm_handle_claim(const struct fid *fid, const struct ucm_agent *agent, enum 
 	return why ? ucm_fail(-FI_EINVAL, "%s", why) : 0;
 }
 
-void ucm_handle_settle(struct ucm_connection *conn, bool accepted)
+void ucm_handle_settle(struct ucm_ep_conn *conn, bool accepted)
 {
 	struct ucm_handle *handle;
 
@@ -203,7 +203,7 @@ void ucm_handle_settle(struct ucm_connection *conn, bool accepted)
 
 int ucm_handle_reject(const struct fid *fid, const void *data, size_t len)
 {
-	struct ucm_connection *conn = NULL;
+	struct ucm_ep_conn *conn = NULL;
 	struct ucm_handle *handle;
 	bool owned = false, found;
 	int err;
@@ -225,9 +225,9 @@ int ucm_handle_reject(const struct fid *fid, const void *data, size_t len)
 		return ucm_fail(-FI_EINVAL, "the handle is not that of an open connection request");
 	if (!conn)
 		return 0;
-	err = ucm_link_reject(&conn->link, data, len);
+	err = ucm_agent_conn_reject(&conn->agent_conn, data, len);
 	if (owned)
-		ucm_connection_discard(conn);
-	ucm_connection_put(conn);
+		ucm_ep_conn_discard(conn);
+	ucm_ep_conn_put(conn);
 	return err;
 }

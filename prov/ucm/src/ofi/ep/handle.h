@@ -23,18 +23,17 @@ int ucm_handles_open(struct ucm_handle_set *set, struct fid *pep);
 void ucm_handles_close(struct ucm_handle_set *set);
 
 /* Makes the handle of a request, which then owns @conn; or NULL if @set holds @limit already. */
-struct fid *ucm_handle_create(struct ucm_handle_set *set, struct ucm_connection *conn,
-                              size_t limit);
+struct fid *ucm_handle_create(struct ucm_handle_set *set, struct ucm_ep_conn *conn, size_t limit);
 
 bool ucm_handle_is_pep(const struct fid *fid);
 /* Passes the connection of a request to an endpoint of that type on @agent. */
 int ucm_handle_claim(const struct fid *fid, const struct ucm_agent *agent, enum fi_ep_type type,
-                     struct ucm_connection **conn);
+                     struct ucm_ep_conn **conn);
 /*
  * The endpoint of @conn has accepted, which ends the handle, or is closing. rxm rejects after
  * closing an endpoint, so then the handle stays valid for that, for the next 64 such requests.
  */
-void ucm_handle_settle(struct ucm_connection *conn, bool accepted);
+void ucm_handle_settle(struct ucm_ep_conn *conn, bool accepted);
 int ucm_handle_reject(const struct fid *fid, const void *data, size_t len);
 
 #endif

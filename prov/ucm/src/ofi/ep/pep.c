@@ -37,7 +37,7 @@ struct ucm_pep {
 };
 
 static void peer_names(const struct ucm_name *own, const struct ucm_cm_request *request,
-                       struct ucm_connection *conn)
+                       struct ucm_ep_conn *conn)
 {
 	const struct ucm_cm_alias *alias = &request->alias;
 
@@ -68,7 +68,7 @@ static void peer_names(const struct ucm_name *own, const struct ucm_cm_request *
  * native IPv4 name as IP address and port; the QP number stays, so that rxm tells peers apart.
  * An rxm server that gave only a port must see the same bytes as the client's fi_getname() gives.
  */
-static void form_choose(const struct ucm_pep *pep, struct ucm_connection *conn)
+static void form_choose(const struct ucm_pep *pep, struct ucm_ep_conn *conn)
 {
 	struct ucm_addr *peer = &conn->peer;
 
@@ -79,8 +79,7 @@ static void form_choose(const struct ucm_pep *pep, struct ucm_connection *conn)
 	conn->name.short_form = conn->short_peer;
 }
 
-static struct fi_info *request_info(const struct ucm_pep_port *port,
-                                    const struct ucm_connection *conn)
+static struct fi_info *request_info(const struct ucm_pep_port *port, const struct ucm_ep_conn *conn)
 {
 	const bool short_form = conn->short_peer;
 	struct fi_info *info = fi_dupinfo(port->infos[conn->type]);
@@ -99,14 +98,14 @@ static struct fi_info *request_info(const struct ucm_pep_port *port,
 	return info;
 }
 
-static struct ucm_link *request_arrived(struct ucm_listener *listener,
-                                        const struct ucm_cm_request *request)
+static struct ucm_agent_conn *request_arrived(struct ucm_listener *listener,
+                                              const struct ucm_cm_request *request)
 {
 	const struct ucm_pep_port *port = ucm_container_of(listener, struct ucm_pep_port, listener);
 	struct ucm_pep *pep = ucm_container_of(port->ports, struct ucm_pep, ports);
-	struct ucm_connection *conn =
-	        ucm_connection_create(port->agent, request->datagram ? FI_EP_DGRAM : FI_EP_MSG);
-	struct ucm_event *event = ucm_event_create();
+	struct ucm_ep_conn *conn =
+	        ucm_ep_conn_create(port->agent, request->datagram ? FI_EP_DGRAM : FI_EP_MSG);
+	struct ucm_eq_entry *event = ucm_eq_entry_create();
 	struct fi_info *info = NULL;
 
 	pep->ports.requested = true;
@@ -127,13 +126,13 @@ static struct ucm_link *request_arrived(struct ucm_listener *listener,
 		fi_freeinfo(info);
 		free(event);
 		if (conn)
-			ucm_connection_put(conn);
+			ucm_ep_conn_put(conn);
 		return NULL;
 	}
-	ucm_event_set_cm(event, FI_CONNREQ, &pep->fid.fid, info);
-	ucm_event_append(event, request->data, request->data_len);
+	ucm_eq_entry_set_cm(event, FI_CONNREQ, &pep->fid.fid, info);
+	ucm_eq_entry_append(event, request->data, request->data_len);
 	ucm_eq_post(pep->eq, &pep->events, event);
-	return &conn->link;
+	return &conn->agent_conn;
 }
 
 /* Takes @name and @binding, or on failure keeps what it had. */

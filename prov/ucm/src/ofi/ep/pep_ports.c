@@ -231,7 +231,7 @@ int ucm_pep_ports_spread(struct ucm_pep_ports *ports, const struct ucm_cm_bindin
 	err = ucm_host_list(&host);
 	if (err)
 		return err;
-	err = ucm_inventory_get(false, &usable, &count);
+	err = ucm_port_cache_get(false, &usable, &count);
 	if (err)
 		goto free_host;
 	ports->others = calloc(count, sizeof(*ports->others));

@@ -9,7 +9,7 @@
 
 int ucm_ep_qp_check(const struct ucm_port *port, const struct fi_info *info)
 {
-	const size_t limit = ucm_queue_limit(port);
+	const size_t limit = ucm_wq_limit(port);
 
 	if (info->tx_attr->size > limit || info->rx_attr->size > limit)
 		return ucm_fail(-FI_EINVAL, "a queue of %s holds at most %zu entries", port->name,
@@ -20,18 +20,17 @@ int ucm_ep_qp_check(const struct ucm_port *port, const struct fi_info *info)
 }
 
 /* A QP has both queues, so a direction without a CQ borrows the other's and is never posted to. */
-static struct ucm_ledger *side_ledger(const struct ucm_ep_side *side,
-                                      const struct ucm_ep_side *other)
+static struct ucm_swcq *side_swcq(const struct ucm_ep_side *side, const struct ucm_ep_side *other)
 {
-	return &(side->cq ? side->cq : other->cq)->ledger;
+	return &(side->cq ? side->cq : other->cq)->swcq;
 }
 
-struct ucm_qp_shape ucm_ep_qp_shape(const struct ucm_ep *ep, enum ibv_qp_type type)
+struct ucm_qp_attr ucm_ep_qp_attr(const struct ucm_ep *ep, enum ibv_qp_type type)
 {
-	return (struct ucm_qp_shape){
+	return (struct ucm_qp_attr){
 		.pd = ep->domain->pd,
-		.send_set = &side_ledger(&ep->tx, &ep->rx)->set,
-		.recv_set = &side_ledger(&ep->rx, &ep->tx)->set,
+		.send_set = &side_swcq(&ep->tx, &ep->rx)->set,
+		.recv_set = &side_swcq(&ep->rx, &ep->tx)->set,
 		.cap = {
 			.max_send_wr = ep->tx.size + UCM_MARKERS_MAX,
 			.max_recv_wr = ep->rx.size,
@@ -43,26 +42,26 @@ struct ucm_qp_shape ucm_ep_qp_shape(const struct ucm_ep *ep, enum ibv_qp_type ty
 	};
 }
 
-int ucm_ep_qp_open(struct ucm_ep_qp *qp, const struct ucm_ep *ep, const struct ucm_qp_shape *shape)
+int ucm_ep_qp_open(struct ucm_ep_qp *qp, const struct ucm_ep *ep, const struct ucm_qp_attr *qp_attr)
 {
 	struct ucm_pool *pool = ucm_agent_pool(ep->domain->agent);
-	int err = ucm_pool_get(pool, shape, &qp->qp);
+	int err = ucm_pool_get(pool, qp_attr, &qp->qp);
 
 	/* Queues count against the same locked-memory limit as cached registrations. */
 	if (err == -FI_ENOMEM && ucm_mr_cache_flush(ep->domain->mr_cache))
-		err = ucm_pool_get(pool, shape, &qp->qp);
+		err = ucm_pool_get(pool, qp_attr, &qp->qp);
 	if (err)
 		return err;
 	qp->send.size = ep->tx.size;
 	qp->recv.size = ep->rx.size;
 	qp->recv.selective = ep->rx.selective;
-	err = ucm_queue_attach(&qp->send, side_ledger(&ep->tx, &ep->rx), qp->qp->qp, false);
+	err = ucm_wq_attach(&qp->send, side_swcq(&ep->tx, &ep->rx), qp->qp->qp, false);
 	if (!err)
-		err = ucm_queue_attach(&qp->recv, side_ledger(&ep->rx, &ep->tx), qp->qp->qp, true);
+		err = ucm_wq_attach(&qp->recv, side_swcq(&ep->rx, &ep->tx), qp->qp->qp, true);
 	if (err)
 		ucm_pool_discard(pool, ucm_ep_qp_take(qp));
 	else
-		ucm_agent_attend_pool(ep->domain->agent);
+		ucm_agent_schedule_pool(ep->domain->agent);
 	return err;
 }
 
@@ -71,9 +70,9 @@ static size_t flush_left(struct ucm_ep_qp *qp)
 {
 	/* A shared receive can complete until this event, so it is read before the CQ. */
 	const bool may_take_receives = qp->qp->qp->srq && !qp->qp->last_wqe_reached &&
-	                               !qp->recv.ledger->set.dev->port.driver->no_last_wqe_event;
+	                               !qp->recv.swcq->set.dev->port.driver->no_last_wqe_event;
 
-	return may_take_receives + ucm_queue_collect(&qp->send) + ucm_queue_collect(&qp->recv);
+	return may_take_receives + ucm_wq_collect(&qp->send) + ucm_wq_collect(&qp->recv);
 }
 
 bool ucm_ep_qp_stop(struct ucm_ep_qp *qp)
@@ -83,17 +82,17 @@ bool ucm_ep_qp_stop(struct ucm_ep_qp *qp)
 	if (qp->phase == UCM_QP_RUNNING) {
 		uint64_t limit;
 
-		ucm_queue_seal(&qp->send);
-		ucm_queue_seal(&qp->recv);
+		ucm_wq_set_error(&qp->send);
+		ucm_wq_set_error(&qp->recv);
 		limit = ucm_qp_stop(qp->qp->qp) ? 0 : FLUSH_MAX;
-		qp->flush_timeout = (struct ucm_patience){ .silence = limit, .total = limit };
+		qp->flush_timeout = (struct ucm_timeout){ .silence = limit, .total = limit };
 		qp->phase = UCM_QP_FLUSHING;
 	}
-	if (ucm_patience_lasts(&qp->flush_timeout, flush_left(qp), ucm_now()))
+	if (ucm_timeout_lasts(&qp->flush_timeout, flush_left(qp), ucm_now()))
 		return false;
 	/* Soft-RoCE does not flush what was posted after the QP failed. */
-	ucm_queue_cancel(&qp->send);
-	ucm_queue_cancel(&qp->recv);
+	ucm_wq_cancel(&qp->send);
+	ucm_wq_cancel(&qp->recv);
 	qp->phase = UCM_QP_STOPPED;
 	return true;
 }
@@ -106,10 +105,10 @@ void ucm_ep_qp_stop_wait(struct ucm_ep_qp *qp)
 
 void ucm_ep_qp_finish(struct ucm_ep_qp *qp)
 {
-	struct ucm_patience timeout;
+	struct ucm_timeout timeout;
 
-	ucm_queue_finish_begin(&qp->send, &timeout);
-	for (uint64_t pause = 0; !ucm_queue_finish_is_done(&qp->send, &timeout);)
+	ucm_wq_finish_begin(&qp->send, &timeout);
+	for (uint64_t pause = 0; !ucm_wq_finish_is_done(&qp->send, &timeout);)
 		ucm_sleep(ucm_next_pause(&pause));
 }
 
@@ -117,8 +116,8 @@ struct ucm_qp *ucm_ep_qp_take(struct ucm_ep_qp *qp)
 {
 	struct ucm_qp *taken = qp->qp;
 
-	ucm_queue_detach(&qp->send);
-	ucm_queue_detach(&qp->recv);
+	ucm_wq_detach(&qp->send);
+	ucm_wq_detach(&qp->recv);
 	qp->qp = NULL;
 	return taken;
 }

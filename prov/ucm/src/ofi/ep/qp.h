@@ -8,23 +8,24 @@
 
 struct ucm_ep_qp {
 	struct ucm_qp *qp; /* NULL until the endpoint is enabled */
-	struct ucm_queue send;
-	struct ucm_queue recv;
+	struct ucm_wq send;
+	struct ucm_wq recv;
 	/* Only one thread at a time stops the QP. */
 	enum {
 		UCM_QP_RUNNING,
 		UCM_QP_FLUSHING,
 		UCM_QP_STOPPED,
 	} phase;
-	struct ucm_patience flush_timeout;
+	struct ucm_timeout flush_timeout;
 };
 
 /* Fails if @info asks for larger queues or more inline data than a QP of @port can have. */
 int ucm_ep_qp_check(const struct ucm_port *port, const struct fi_info *info);
 /* The attributes that @ep's sizes and CQs call for. The caller may adjust them. */
-struct ucm_qp_shape ucm_ep_qp_shape(const struct ucm_ep *ep, enum ibv_qp_type type);
+struct ucm_qp_attr ucm_ep_qp_attr(const struct ucm_ep *ep, enum ibv_qp_type type);
 /* Takes a QP in INIT from the pool. The caller has set the ops and peer of both work queues. */
-int ucm_ep_qp_open(struct ucm_ep_qp *qp, const struct ucm_ep *ep, const struct ucm_qp_shape *shape);
+int ucm_ep_qp_open(struct ucm_ep_qp *qp, const struct ucm_ep *ep,
+                   const struct ucm_qp_attr *qp_attr);
 /*
  * Moves the QP to the error state, and returns whether every operation is back on its CQ. It never
  * sleeps; call it again until it says so, which takes 250 ms at most.

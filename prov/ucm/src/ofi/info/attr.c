@@ -77,7 +77,7 @@ static void offer_queues(const struct ucm_port *port, const struct ep_type *type
 	const size_t max_sge = (size_t)port->attr.max_sge;
 
 	info->tx_attr->msg_order = info->rx_attr->msg_order = type->msg_order;
-	info->tx_attr->size = info->rx_attr->size = MIN(UCM_QUEUE_DEFAULT, ucm_queue_limit(port));
+	info->tx_attr->size = info->rx_attr->size = MIN(UCM_QUEUE_DEFAULT, ucm_wq_limit(port));
 	info->tx_attr->comp_order = UCM_ORDER_STRICT;
 	info->tx_attr->inject_size = port->max_inline;
 	info->tx_attr->iov_limit = MIN(UCM_IOV_MAX, max_sge);
@@ -320,9 +320,9 @@ static const char *hints_narrow(const struct ucm_port *port, struct fi_info *hav
 	have->caps = caps_narrow(have->caps, caps);
 	have->handle = want->handle;
 	if (want->tx_attr)
-		unmet = tx_narrow(have->tx_attr, want->tx_attr, ucm_queue_limit(port));
+		unmet = tx_narrow(have->tx_attr, want->tx_attr, ucm_wq_limit(port));
 	if (want->rx_attr && !unmet)
-		unmet = rx_narrow(have->rx_attr, want->rx_attr, ucm_queue_limit(port));
+		unmet = rx_narrow(have->rx_attr, want->rx_attr, ucm_wq_limit(port));
 	if (want->ep_attr && !unmet)
 		unmet = ep_narrow(have->ep_attr, want->ep_attr, have->domain_attr->max_ep_srx_ctx);
 	if (want->domain_attr && !unmet)

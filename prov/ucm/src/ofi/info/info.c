@@ -293,7 +293,7 @@ static int partition_check(const struct ucm_port *port, const struct query *quer
 
 static int ports_get(const struct query *query, bool rescan, struct ucm_port **ports, size_t *count)
 {
-	const int err = ucm_inventory_get(rescan, ports, count);
+	const int err = ucm_port_cache_get(rescan, ports, count);
 
 	if (err)
 		return err;

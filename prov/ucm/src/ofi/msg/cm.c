@@ -36,8 +36,8 @@ static int connect_locked(struct ucm_msg_ep *ep, const void *addr, const void *d
 {
 	struct ucm_ep *base = &ep->base;
 	struct ucm_cm_conn_param param;
-	struct ucm_connection *conn;
-	struct ucm_dial dial;
+	struct ucm_ep_conn *conn;
+	struct ucm_connect_addr connect_addr;
 	int err = param_prepare(ep, data, len, &param);
 
 	if (!err && ep->conn)
@@ -45,23 +45,23 @@ static int connect_locked(struct ucm_msg_ep *ep, const void *addr, const void *d
 	if (!err && !ucm_name_is_plain(&base->name) && base->name.native.port)
 		err = ucm_msg_ep_reserve_port(ep);
 	if (!err)
-		err = ucm_connection_prepare(base, FI_EP_MSG, addr, &dial, &conn);
+		err = ucm_ep_conn_prepare(base, FI_EP_MSG, addr, &connect_addr, &conn);
 	if (err)
 		return err;
-	dial.reserved_port = ep->reserved_port;
-	dial.peer_connect = ep->peer_connect;
-	ucm_connection_assign(conn, base, &ucm_msg_link_ops);
-	conn->link.single_path = ep->single_path;
+	connect_addr.reserved_port = ep->reserved_port;
+	connect_addr.peer_connect = ep->peer_connect;
+	ucm_ep_conn_assign(conn, base, &ucm_msg_conn_ops);
+	conn->agent_conn.single_path = ep->single_path;
 
 	/* The connection may be up before the call returns. */
-	ep->peer = dial.to;
+	ep->peer = connect_addr.to;
 	ep->conn = conn;
 	base->state = UCM_EP_CONNECTING;
-	err = ucm_link_connect(&conn->link, &dial, ep->qp.qp, &param);
+	err = ucm_agent_conn_connect(&conn->agent_conn, &connect_addr, ep->qp.qp, &param);
 	if (err) {
 		base->state = UCM_EP_ENABLED;
 		ep->conn = NULL;
-		ucm_connection_put(conn);
+		ucm_ep_conn_put(conn);
 	}
 	return err;
 }
@@ -79,7 +79,7 @@ static int msg_connect(struct fid_ep *fid, const void *addr, const void *data, s
 
 static int accept_locked(struct ucm_msg_ep *ep, const void *data, size_t len)
 {
-	struct ucm_connection *conn = ep->conn;
+	struct ucm_ep_conn *conn = ep->conn;
 	struct ucm_cm_conn_param param;
 	int err = param_prepare(ep, data, len, &param);
 
@@ -88,8 +88,8 @@ static int accept_locked(struct ucm_msg_ep *ep, const void *data, size_t len)
 	if (!conn)
 		return ucm_fail(-FI_EOPBADSTATE, "the endpoint has no request to accept");
 	ep->base.state = UCM_EP_CONNECTING;
-	conn->link.single_path = ep->single_path;
-	err = ucm_link_accept(&conn->link, ep->qp.qp, &param);
+	conn->agent_conn.single_path = ep->single_path;
+	err = ucm_agent_conn_accept(&conn->agent_conn, ep->qp.qp, &param);
 	if (err)
 		ep->base.state = UCM_EP_ENABLED;
 	else
@@ -110,14 +110,14 @@ static int msg_accept(struct fid_ep *fid, const void *data, size_t len)
 
 bool ucm_msg_disconnect(struct ucm_msg_ep *ep)
 {
-	struct ucm_connection *conn = ep->conn;
+	struct ucm_ep_conn *conn = ep->conn;
 	bool owed = false;
 
 	if (ep->base.state == UCM_EP_READY)
 		ucm_ep_qp_finish(&ep->qp);
 	if (conn) {
 		ucm_handle_settle(conn, false);
-		owed = ucm_link_close(&conn->link);
+		owed = ucm_agent_conn_close(&conn->agent_conn);
 	}
 	ucm_ep_qp_stop_wait(&ep->qp);
 	if (ep->qp.qp)
@@ -136,7 +136,7 @@ static int msg_shutdown(struct fid_ep *fid, uint64_t flags)
 	if (!ep->conn)
 		err = ucm_fail(-FI_ENOTCONN, "the endpoint has no connection to shut down");
 	else if (ucm_msg_disconnect(ep))
-		ucm_connection_report_end(ep->conn, NULL, 0);
+		ucm_ep_conn_report_end(ep->conn, NULL, 0);
 	ucm_unlock(&ep->base.lock);
 	return err;
 }
@@ -180,20 +180,22 @@ static int msg_setname(fid_t fid, void *addr, size_t len)
 /* The endpoint takes a port of its own only if it is asked for its name before it connects. */
 static int name_complete(struct ucm_msg_ep *ep)
 {
-	struct ucm_connection *conn = ep->conn;
+	struct ucm_ep_conn *conn = ep->conn;
 	struct ucm_name *name = &ep->base.name;
 	int err;
 
 	if (ep->peer_connect)
 		return ucm_ep_check_named(&ep->base);
 	if (!name->shown.port && conn)
-		ucm_name_set_port(name, ucm_link_local_port(&conn->link, 0));
+		ucm_name_set_port(name, ucm_agent_conn_local_port(&conn->agent_conn, 0));
 	if (name->shown.port)
 		return 0;
 	err = ucm_msg_ep_reserve_port(ep);
-	/* The link is still looking its peer up, and must connect under the name given here. */
+	/* The connection is still looking its peer up, and must connect under the name given here.
+	 */
 	if (!err && conn)
-		ucm_name_set_port(name, ucm_link_local_port(&conn->link, ep->reserved_port));
+		ucm_name_set_port(name,
+		                  ucm_agent_conn_local_port(&conn->agent_conn, ep->reserved_port));
 	return err;
 }
 

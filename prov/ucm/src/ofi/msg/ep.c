@@ -39,7 +39,7 @@ int ucm_msg_ep_reserve_port(struct ucm_msg_ep *ep)
 /* Makes the request @handle the one that fi_accept() answers. */
 static int request_adopt(struct ucm_msg_ep *ep, const struct fid *handle)
 {
-	struct ucm_connection *conn;
+	struct ucm_ep_conn *conn;
 	int err;
 
 	if (ep->conn || ep->peer_connect)
@@ -47,7 +47,7 @@ static int request_adopt(struct ucm_msg_ep *ep, const struct fid *handle)
 	err = ucm_handle_claim(handle, ep->base.domain->agent, FI_EP_MSG, &conn);
 	if (err)
 		return err;
-	ucm_connection_assign(conn, &ep->base, &ucm_msg_link_ops);
+	ucm_ep_conn_assign(conn, &ep->base, &ucm_msg_conn_ops);
 	ep->conn = conn;
 	ep->base.name = conn->name;
 	ep->peer = conn->peer;
@@ -72,14 +72,14 @@ static int msg_bind(struct ucm_ep *base, struct fid *fid)
 
 static int qp_open(struct ucm_msg_ep *ep)
 {
-	struct ucm_qp_shape shape = ucm_ep_qp_shape(&ep->base, IBV_QPT_RC);
+	struct ucm_qp_attr qp_attr = ucm_ep_qp_attr(&ep->base, IBV_QPT_RC);
 	int err;
 
 	if (ep->srx) {
-		shape.srq = ep->srx->srq;
-		shape.cap.max_recv_wr = ep->srx->size;
+		qp_attr.srq = ep->srx->srq;
+		qp_attr.cap.max_recv_wr = ep->srx->size;
 	}
-	err = ucm_ep_qp_open(&ep->qp, &ep->base, &shape);
+	err = ucm_ep_qp_open(&ep->qp, &ep->base, &qp_attr);
 	if (err || !ep->peer_connect)
 		return err;
 	/* The other side connects to this endpoint's own name. */
@@ -113,13 +113,13 @@ static void msg_close(struct ucm_ep *base)
 	struct ucm_msg_ep *ep = ucm_msg_ep_of(&base->fid.fid);
 	struct ucm_agent *agent = base->domain->agent;
 	const bool under_rxm = base->domain->under_rxm;
-	struct ucm_connection *conn = ep->conn;
+	struct ucm_ep_conn *conn = ep->conn;
 	struct ucm_qp *qp;
 
 	ucm_msg_disconnect(ep);
 	qp = ucm_ep_qp_take(&ep->qp);
 	if (conn)
-		ucm_link_retire(&conn->link, qp);
+		ucm_agent_conn_retire(&conn->agent_conn, qp);
 	else if (qp)
 		ucm_pool_discard(ucm_agent_pool(agent), qp);
 	if (ep->reserved_port)
@@ -154,8 +154,8 @@ static void attr_apply(struct ucm_msg_ep *ep, const struct fi_info *info)
 	ep->wants_srx = info->ep_attr->rx_ctx_cnt == FI_SHARED_CONTEXT;
 	ep->depth.responder = (uint8_t)MIN(device->max_qp_rd_atom, READ_DEPTH_DEFAULT);
 	ep->depth.initiator = (uint8_t)MIN(device->max_qp_init_rd_atom, READ_DEPTH_DEFAULT);
-	ep->qp.send.ops = &ucm_msg_send_queue_ops;
-	ep->qp.recv.ops = &ucm_msg_recv_queue_ops;
+	ep->qp.send.ops = &ucm_msg_send_wq_ops;
+	ep->qp.recv.ops = &ucm_msg_recv_wq_ops;
 	ep->qp.send.peer = ep->qp.recv.peer = &ep->peer;
 	/*
 	 * A close can see that sends are moving only if they are signalled. Under rxm they never

@@ -25,7 +25,7 @@ struct ucm_msg_ep {
 	struct ucm_ep_qp qp;
 
 	struct ucm_rxm_credits credits;
-	struct ucm_cq_keepsake remains;
+	struct ucm_deferred_free deferred;
 	/* These two change only before the state becomes UCM_EP_READY. */
 	struct ucm_addr peer;
 	struct ucm_cm_depth agreed_depth;
@@ -33,7 +33,7 @@ struct ucm_msg_ep {
 	/* Under the endpoint's lock. The work queues' callbacks read conn without it. */
 	uint16_t reserved_port;
 	struct ucm_cm_depth depth;
-	struct ucm_connection *_Atomic conn;
+	struct ucm_ep_conn *_Atomic conn;
 };
 
 static inline struct ucm_msg_ep *ucm_msg_ep_of(struct fid *fid)

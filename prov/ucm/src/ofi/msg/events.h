@@ -1,12 +1,13 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
-/* What an FI_EP_MSG endpoint does when its link or its work queues have something to report. */
+/* What an FI_EP_MSG endpoint does when its connection or its work queues have something to report.
+ */
 #ifndef UCM_OFI_MSG_EVENTS_H
 #define UCM_OFI_MSG_EVENTS_H
 
 #include "ofi/msg/ep.h"
 
-extern const struct ucm_link_ops ucm_msg_link_ops;
-extern const struct ucm_queue_ops ucm_msg_send_queue_ops;
-extern const struct ucm_queue_ops ucm_msg_recv_queue_ops;
+extern const struct ucm_agent_conn_ops ucm_msg_conn_ops;
+extern const struct ucm_wq_ops ucm_msg_send_wq_ops;
+extern const struct ucm_wq_ops ucm_msg_recv_wq_ops;
 
 #endif

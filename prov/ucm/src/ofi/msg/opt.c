@@ -30,7 +30,7 @@ static int peer_connect_set(struct ucm_msg_ep *ep, const void *buf, size_t len)
 static int read_depth_set(struct ucm_msg_ep *ep, const void *buf, size_t len)
 {
 	const struct ibv_device_attr *device = &ep->base.domain->dev->port.attr;
-	const struct ucm_connection *conn = ep->conn;
+	const struct ucm_ep_conn *conn = ep->conn;
 	struct fi_ucm_read_depth value;
 	const int err = ucm_option_set(&value, sizeof(value), buf, len);
 
@@ -63,10 +63,10 @@ static int single_path_set(struct ucm_msg_ep *ep, const void *buf, size_t len)
 
 static int alt_path_set(struct ucm_msg_ep *ep, const void *buf, size_t len)
 {
-	struct ucm_connection *conn = ep->conn;
+	struct ucm_ep_conn *conn = ep->conn;
 	struct fi_ucm_alt_path value;
 	struct ucm_cm_path path;
-	struct ucm_event *event;
+	struct ucm_eq_entry *event;
 	int err = ucm_option_set(&value, sizeof(value), buf, len);
 
 	if (err)
@@ -88,11 +88,11 @@ static int alt_path_set(struct ucm_msg_ep *ep, const void *buf, size_t len)
 	                        path.local_gid);
 	if (err)
 		return err;
-	event = ucm_event_create();
+	event = ucm_eq_entry_create();
 	if (!event)
 		return -FI_ENOMEM;
 	free(atomic_exchange(&conn->path_done, event));
-	return ucm_link_propose_path(&conn->link, &path);
+	return ucm_agent_conn_propose_path(&conn->agent_conn, &path);
 }
 
 static int ep_setopt(fid_t fid, int level, int name, const void *buf, size_t len)

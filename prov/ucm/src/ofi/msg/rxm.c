@@ -70,8 +70,8 @@ void ucm_rxm_free_ep(struct ucm_msg_ep *ep)
 	struct ucm_cq *cq = ep->base.rx.cq;
 
 	if (ep->qp.phase == UCM_QP_STOPPED && cq == ep->base.tx.cq) {
-		ep->qp.send.ledger = ep->qp.recv.ledger = &cq->ledger;
-		ucm_cq_free_later(cq, &ep->remains, ep);
+		ep->qp.send.swcq = ep->qp.recv.swcq = &cq->swcq;
+		ucm_cq_free_later(cq, &ep->deferred, ep);
 	} else {
 		free(ep);
 	}

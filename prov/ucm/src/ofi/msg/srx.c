@@ -12,7 +12,7 @@
 #include "util/log.h"
 
 /* A slot stays taken until its completion is polled, which bounds what a CQ can be sent. */
-static void slot_claim(struct ucm_srq_owner *owner, uint64_t wr_id, struct ucm_op *op)
+static void slot_claim(struct ucm_srq_owner *owner, uint64_t wr_id, struct ucm_wr *op)
 {
 	struct ucm_srx *srx = ucm_container_of(owner, struct ucm_srx, owner);
 	struct ucm_srx_slot *slot = &srx->slots[wr_id];
@@ -160,7 +160,7 @@ int ucm_srx_open(struct fid_domain *domain, struct fi_rx_attr *attr, struct fid_
                  void *context)
 {
 	const struct ucm_port *port = &ucm_domain_of(domain)->dev->port;
-	const size_t limit = MIN(ucm_queue_limit(port), (size_t)port->attr.max_srq_wr);
+	const size_t limit = MIN(ucm_wq_limit(port), (size_t)port->attr.max_srq_wr);
 	const size_t size = attr && attr->size ? attr->size : UCM_QUEUE_DEFAULT;
 	struct ucm_srx *srx;
 	int err;

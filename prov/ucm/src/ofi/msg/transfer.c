@@ -11,7 +11,7 @@ static ssize_t credited_post(struct ucm_msg_ep *ep, struct ibv_send_wr *wr,
 
 	if (!ucm_rxm_take_credit(ep, flags))
 		return -FI_EAGAIN;
-	ret = ucm_queue_send(&ep->qp.send, wr, post);
+	ret = ucm_wq_send(&ep->qp.send, wr, post);
 	if (ret)
 		ucm_rxm_refund_credit(ep);
 	return ret;
@@ -38,7 +38,7 @@ static inline ssize_t transmit(struct ucm_msg_ep *ep, struct ibv_send_wr *wr,
 	/* Sends, and writes with CQ data, use up a receive of the peer. */
 	if (ep->base.domain->under_rxm && !reads && wr->opcode != IBV_WR_RDMA_WRITE)
 		return credited_post(ep, wr, &post, op->flags);
-	return ucm_queue_send(&ep->qp.send, wr, &post);
+	return ucm_wq_send(&ep->qp.send, wr, &post);
 }
 
 ssize_t ucm_msg_send(struct ucm_ep *base, const struct ucm_transmit *op)
@@ -75,7 +75,7 @@ ssize_t ucm_msg_recv(struct ucm_ep *base, const struct ucm_buffers *buffers, voi
 	wr.num_sge = ucm_receive_build(base, buffers, context, flags, 0, sges, &post);
 	if (wr.num_sge < 0)
 		return wr.num_sge;
-	ret = ucm_queue_recv(&ep->qp.recv, &wr, &post);
+	ret = ucm_wq_recv(&ep->qp.recv, &wr, &post);
 	if (!ret && base->domain->under_rxm)
 		ucm_rxm_grant_credits(ep, 1);
 	return ret;
