@@ -380,3 +380,34 @@ TEST(domain_hints_of_later_api_versions_are_checked, .fresh = true, .concurrent 
 	OK(getinfo_at(FI_VERSION(1, 19), keys));
 	OK(getinfo_at(FI_VERSION(1, 22), groups));
 }
+
+/* As hfi1 does. */
+static struct ibv_qp *grant_no_inline(struct ibv_pd *pd, struct ibv_qp_init_attr *attr)
+{
+	struct ibv_qp *qp = next.create_qp(pd, attr);
+
+	attr->cap.max_inline_data = 0;
+	return qp;
+}
+
+static int send_without_inline(struct ibv_qp *qp, struct ibv_send_wr *wr, struct ibv_send_wr **bad)
+{
+	for (const struct ibv_send_wr *one = wr; one; one = one->next)
+		for (int i = 0; i < one->num_sge; i++)
+			CHECK(!(one->send_flags & IBV_SEND_INLINE) || !one->sg_list[i].length);
+	return next.post_send(qp, wr, bad);
+}
+
+TEST(an_adapter_without_inline_data_works, .concurrent = true)
+{
+	struct shim_verbs *top = layer_add();
+	struct pair pair;
+
+	top->create_qp = grant_no_inline;
+	top->post_send = send_without_inline;
+	pair_open(&pair);
+	CHECK_EQ(pair.client.info->tx_attr->inject_size, 0);
+	CHECK_EQ(fi_inject(pair.client_ep, "", 1, 0), -FI_EMSGSIZE);
+	pair_exchange(&pair);
+	pair_close(&pair);
+}
