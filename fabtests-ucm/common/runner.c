@@ -76,7 +76,7 @@ static void plan_group(bool concurrent, char *const *patterns)
 	for (const struct test *test = tests; test; test = test->next) {
 		if (test->concurrent != concurrent)
 			continue;
-		if (test->on != TWO)
+		if (test->on == ONE || (test->on == BOTH && !getenv("TEST_ONE_PLACEMENT")))
 			plan_run(test, false, patterns);
 		if (test->on != ONE)
 			plan_run(test, true, patterns);
