@@ -248,7 +248,7 @@ static void try_pairs(struct coordinator *co)
 
 static void dismiss(struct coordinator *co, bool qualified)
 {
-	struct message message = { .verdict.qualified = htonl(qualified) };
+	struct message message = { .verdict.qualified = htonl(qualified ? 1 : 0) };
 
 	for (size_t i = 0; i < co->seat_count; i++) {
 		struct channel *channel = &co->seats[i].channel;
