@@ -82,7 +82,7 @@ static void pool_job_run(struct ucm_job *job)
 	ucm_agent_lock(agent);
 }
 
-static void worker_settle(struct ucm_jobs *jobs)
+static void worker_flush(struct ucm_jobs *jobs)
 {
 	ucm_agent_flush(ucm_container_of(jobs, struct ucm_agent, jobs));
 }
@@ -99,7 +99,7 @@ static int threads_start(struct ucm_agent *agent)
 		return agent->lease_fd;
 	agent->pool_job.run = pool_job_run;
 	ucm_upkeep_init(agent);
-	err = ucm_jobs_start(&agent->jobs, &agent->lock, agent->dev.counters, worker_settle);
+	err = ucm_jobs_start(&agent->jobs, &agent->lock, agent->dev.counters, worker_flush);
 	if (!err)
 		err = ucm_thread_start(&agent->thread, "ucm-progress", ucm_agent_thread, agent);
 	agent->has_thread = !err;

@@ -5,7 +5,7 @@
 #include "util/lock.h"
 #include "util/os.h"
 
-#define LANE_WIDTH 4
+#define GROUP_WIDTH 4
 
 static void job_queue(struct ucm_job_list *list, struct ucm_job *job)
 {
@@ -52,7 +52,7 @@ static struct ucm_job *slow_first(struct ucm_jobs *jobs)
 {
 	struct ucm_job *job;
 
-	while ((job = TAILQ_FIRST(&jobs->slow)) && job->group && job->group->running >= LANE_WIDTH)
+	while ((job = TAILQ_FIRST(&jobs->slow)) && job->group && job->group->running >= GROUP_WIDTH)
 		job_queue(&job->group->waiting, job_unqueue(job));
 	return job;
 }
@@ -108,9 +108,9 @@ static void *worker_run(void *arg)
 		ucm_jobs_hand_over(jobs, false);
 		ucm_count(&jobs->counters->jobs_handed_over);
 		job_run(jobs, job);
-		/* This worker takes the next job itself, so settling need call no other. */
+		/* This worker takes the next job itself, so after_job need call no other. */
 		jobs->waking++;
-		jobs->settle(jobs);
+		jobs->after_job(jobs);
 		jobs->waking--;
 	}
 	ucm_unlock(jobs->lock);
@@ -118,11 +118,11 @@ static void *worker_run(void *arg)
 }
 
 int ucm_jobs_start(struct ucm_jobs *jobs, struct ucm_lock *lock, struct ucm_counters *counters,
-                   void (*settle)(struct ucm_jobs *))
+                   void (*after_job)(struct ucm_jobs *))
 {
 	int err;
 
-	*jobs = (struct ucm_jobs){ .lock = lock, .counters = counters, .settle = settle };
+	*jobs = (struct ucm_jobs){ .lock = lock, .counters = counters, .after_job = after_job };
 	TAILQ_INIT(&jobs->quick);
 	TAILQ_INIT(&jobs->slow);
 	pthread_cond_init(&jobs->work, NULL);
@@ -139,12 +139,14 @@ void ucm_jobs_stop(struct ucm_jobs *jobs)
 	jobs->stopping = true;
 	pthread_cond_broadcast(&jobs->work);
 	ucm_unlock(jobs->lock);
+	ucm_assert_may_block();
 	while (jobs->count)
 		pthread_join(jobs->workers[--jobs->count], NULL);
 }
 
 void ucm_job_submit(struct ucm_jobs *jobs, struct ucm_job *job, bool quick)
 {
+	ucm_assert_held(jobs->lock);
 	job->quick = quick;
 	if (job->running)
 		job->again = true;
@@ -154,6 +156,7 @@ void ucm_job_submit(struct ucm_jobs *jobs, struct ucm_job *job, bool quick)
 
 void ucm_job_submit_at(struct ucm_jobs *jobs, struct ucm_job *job, uint64_t due)
 {
+	ucm_assert_held(jobs->lock);
 	if (!job->timer.link || due < job->timer.due)
 		ucm_timer_arm(&jobs->timers, &job->timer, due);
 }
@@ -162,12 +165,14 @@ void ucm_jobs_expire(struct ucm_jobs *jobs, uint64_t now)
 {
 	struct ucm_timer *timer;
 
+	ucm_assert_held(jobs->lock);
 	while ((timer = ucm_timers_pop(&jobs->timers, now)))
 		ucm_job_submit(jobs, ucm_container_of(timer, struct ucm_job, timer), false);
 }
 
 void ucm_job_cancel(struct ucm_jobs *jobs, struct ucm_job *job)
 {
+	ucm_assert_held(jobs->lock);
 	while (job->running) {
 		job->again = false;
 		ucm_cond_wait(&jobs->done, jobs->lock);
@@ -182,12 +187,14 @@ void ucm_job_cancel(struct ucm_jobs *jobs, struct ucm_job *job)
 
 void ucm_jobs_run_quick(struct ucm_jobs *jobs)
 {
+	ucm_assert_held(jobs->lock);
 	ucm_count(&jobs->counters->jobs_inline);
 	job_run(jobs, job_unqueue(TAILQ_FIRST(&jobs->quick)));
 }
 
 void ucm_jobs_hand_over(struct ucm_jobs *jobs, bool all)
 {
+	ucm_assert_held(jobs->lock);
 	while (all && !TAILQ_EMPTY(&jobs->quick))
 		job_queue(&jobs->slow, job_unqueue(TAILQ_FIRST(&jobs->quick)));
 	/* If no further worker can be had, those that exist get to the job in time. */

@@ -1,10 +1,10 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /*
  * Verbs calls that can take milliseconds, made without the agent's lock. One that is expected to
- * be quick is left for the application thread that caused it, which saves a hand-over. The rest
+ * be quick runs on the application thread that caused it, which saves waking a worker. The rest
  * go to worker threads, where they overlap and one that stalls holds up no other.
  *
- * The agent's lock guards everything here and is held for every call but start and stop.
+ * The agent's lock guards everything here. Only ucm_jobs_start() and ucm_jobs_stop() take it.
  */
 #ifndef UCM_AGENT_JOBS_H
 #define UCM_AGENT_JOBS_H
@@ -22,8 +22,7 @@
 struct ucm_job;
 TAILQ_HEAD(ucm_job_list, ucm_job);
 
-/* Jobs that would stall together. Only a few of them run at once, so they cannot take all workers.
- */
+/* Jobs that would stall together. Only a few run at once, so they cannot occupy every worker. */
 struct ucm_job_group {
 	struct ucm_job_list waiting;
 	unsigned int running;
@@ -47,7 +46,7 @@ struct ucm_jobs {
 	struct ucm_lock *lock;
 	struct ucm_counters *counters;
 	/* Called by a worker after each job, to act on what the job caused. */
-	void (*settle)(struct ucm_jobs *jobs);
+	void (*after_job)(struct ucm_jobs *jobs);
 	struct ucm_job_list quick;
 	struct ucm_job_list slow;
 	struct ucm_timers timers;
@@ -64,7 +63,7 @@ struct ucm_jobs {
 
 /* Starts the first worker. Returns 0 or a negative errno; ucm_jobs_stop() follows either way. */
 int ucm_jobs_start(struct ucm_jobs *jobs, struct ucm_lock *lock, struct ucm_counters *counters,
-                   void (*settle)(struct ucm_jobs *));
+                   void (*after_job)(struct ucm_jobs *));
 /* Joins the workers. Jobs that have not begun stay queued. */
 void ucm_jobs_stop(struct ucm_jobs *jobs);
 

@@ -49,6 +49,7 @@ static void datagram_received(void *arg, const struct ucm_path *from, uint32_t q
 
 void ucm_agent_service(struct ucm_agent *agent)
 {
+	ucm_assert_held(&agent->lock);
 	if (!agent->dead && ucm_cm_qp_receive(&agent->cm_qp, datagram_received, agent))
 		agent->traffic_at = agent->now;
 	agent->received_at = agent->now;
@@ -58,6 +59,7 @@ void ucm_agent_service(struct ucm_agent *agent)
 
 void ucm_agent_arm(struct ucm_agent *agent)
 {
+	ucm_assert_held(&agent->lock);
 	if (!agent->cm_qp.armed && !agent->dead) {
 		ucm_cm_qp_arm(&agent->cm_qp);
 		ucm_agent_service(agent);
@@ -68,6 +70,7 @@ uint64_t ucm_agent_next_timer(struct ucm_agent *agent)
 {
 	uint64_t next = MIN(ucm_cm_next_timer(agent->cm), ucm_resolver_next_timer(agent->resolver));
 
+	ucm_assert_held(&agent->lock);
 	next = MIN(next, ucm_timers_next(&agent->jobs.timers));
 	if (!ucm_job_is_pending(&agent->pool_job))
 		next = MIN(next, ucm_pool_next_timer(agent->pool));
@@ -78,6 +81,7 @@ uint64_t ucm_agent_next_timer(struct ucm_agent *agent)
 
 size_t ucm_agent_unconfirmed(struct ucm_agent *agent)
 {
+	ucm_assert_held(&agent->lock);
 	if (agent->dead)
 		return 0;
 	return ucm_cm_closing(agent->cm) + agent->unsent + !ucm_cm_qp_is_idle(&agent->cm_qp);
@@ -149,6 +153,7 @@ static void flush(struct ucm_agent *agent)
 
 void ucm_agent_flush(struct ucm_agent *agent)
 {
+	ucm_assert_held(&agent->lock);
 	if (agent->burst < BURST_CALLS || !may_batch(agent))
 		flush(agent);
 	if (ucm_pool_next_timer(agent->pool) <= agent->now && !ucm_job_is_pending(&agent->pool_job))
@@ -181,7 +186,7 @@ static void quick_jobs_run(struct ucm_agent *agent)
 	}
 }
 
-static void drive(struct ucm_agent *agent)
+static void work_and_unlock(struct ucm_agent *agent)
 {
 	if (agent->waiters)
 		ucm_agent_arm(agent);
@@ -198,7 +203,7 @@ void ucm_agent_progress_unlock(struct ucm_agent *agent)
 		agent->burst++;
 	if (agent->now - agent->received_at > BATCH_TIME)
 		service_and_renew(agent);
-	drive(agent);
+	work_and_unlock(agent);
 }
 
 bool ucm_agent_poll(struct ucm_agent *agent)
@@ -213,7 +218,7 @@ bool ucm_agent_poll(struct ucm_agent *agent)
 	busy = agent->now - agent->traffic_at < SPIN_TIME;
 	stuck = !busy && agent->handshakes;
 	agent->burst = 0;
-	drive(agent);
+	work_and_unlock(agent);
 	/* MPI libraries spin here on a connect, and the peer may be waiting for this processor. */
 	if (stuck)
 		sched_yield();
@@ -244,7 +249,7 @@ void ucm_agent_wait_end(struct ucm_agent *agent, bool readable)
 		ucm_cm_qp_disarm(&agent->cm_qp);
 		ucm_agent_service(agent);
 	}
-	drive(agent);
+	work_and_unlock(agent);
 }
 
 void ucm_agent_yield(struct ucm_agent *agent)

@@ -20,14 +20,14 @@ void ucm_agent_wait_end(struct ucm_agent *agent, bool readable);
 /* The caller is about to sleep on something else, so the progress thread must take over now. */
 void ucm_agent_yield(struct ucm_agent *agent);
 
-/* The rest is for this directory. All but ucm_agent_lock() need the lock. */
+/* The rest is for this directory. */
 
 void ucm_agent_lock(struct ucm_agent *agent);
 /* Sends what was queued, hands jobs to the workers and sees that the thread wakes in time. */
 void ucm_agent_flush(struct ucm_agent *agent);
-/* Settles and unlocks. For any thread, whatever locks it holds. */
+/* Flushes and unlocks. For any thread, whatever locks it holds. */
 void ucm_agent_unlock(struct ucm_agent *agent);
-/* The same for an application thread that holds no CQ's lock: it first does the quick work. */
+/* The same for an application thread that holds no CQ's lock: it first runs the quick jobs. */
 void ucm_agent_progress_unlock(struct ucm_agent *agent);
 
 /* Feeds the engine what has arrived, then the time. */

@@ -40,7 +40,7 @@ void ucm_stats_listener_remove(struct ucm_stats *stats, int row);
 
 /* Every counter by index: the protocol's, the port's, then the histogram. NULL past the last. */
 const char *ucm_stats_counter_name(size_t index);
-/* Needs the agent's lock, under which the protocol counts. */
+/* The engine counts under the agent's lock, so this call is serialised like those that write. */
 uint64_t ucm_stats_counter_value(const struct ucm_stats *stats, size_t index);
 
 #endif

@@ -10,6 +10,7 @@
 
 int ucm_hwcq_set_open(struct ucm_dev *dev, bool waitable, struct ucm_hwcq_set *set)
 {
+	ucm_assert_may_block();
 	*set = (struct ucm_hwcq_set){ .dev = dev };
 	if (waitable) {
 		int err;
@@ -29,6 +30,7 @@ int ucm_hwcq_set_open(struct ucm_dev *dev, bool waitable, struct ucm_hwcq_set *s
 
 void ucm_hwcq_set_close(struct ucm_hwcq_set *set)
 {
+	ucm_assert_may_block();
 	for (struct ucm_hwcq *hwcq = set->hwcqs, *next; hwcq; hwcq = next) {
 		next = hwcq->next;
 		ibv_destroy_cq(hwcq->cq);
@@ -57,6 +59,7 @@ static int hwcq_create(struct ucm_hwcq_set *set, uint64_t entries, bool shared,
 	if (!hwcq)
 		return -ENOMEM;
 	hwcq->shared = shared;
+	ucm_assert_may_block();
 	hwcq->cq = ibv_create_cq(set->dev->context, size, hwcq, set->channel, 0);
 	if (!hwcq->cq)
 		err = ucm_verbs_error("ibv_create_cq", errno);
@@ -112,7 +115,7 @@ void ucm_hwcq_set_release(struct ucm_hwcq_set *set, struct ucm_hwcq *hwcq, uint3
 	hwcq->reserved -= hwcq->shared ? 1 : entries;
 	if (!hwcq->reserved) {
 		hwcq->srq = NULL;
-		/* Not every driver takes a destroyed QP's completions with it. */
+		/* Some drivers leave a destroyed QP's completions in the CQ. */
 		while (ibv_poll_cq(hwcq->cq, 1, &stale) > 0)
 			continue;
 	}
@@ -126,7 +129,7 @@ int ucm_hwcq_set_arm(struct ucm_hwcq_set *set)
 	void *context;
 	int err = 0;
 
-	/* Each arming gives one event, so the read that would find none can be saved. */
+	/* Each arming gives at most one event, so counting them saves a read that finds none. */
 	for (const struct ucm_hwcq *hwcq = set->hwcqs; hwcq; hwcq = hwcq->next)
 		armed += hwcq->armed;
 	for (; armed && !ibv_get_cq_event(set->channel, &cq, &context); armed--) {

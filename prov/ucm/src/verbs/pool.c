@@ -15,12 +15,12 @@
 #define DEFAULT_CAP 32
 /* Spares are made ahead of demand at the rate of one for this many QPs asked for. */
 #define GETS_PER_SPARE 8
-/* Work that no caller is about to need waits for a pause this long, to stay out of a storm. */
+/* Spares are made only after this long without a get, so as not to slow a connection storm. */
 #define QUIET_TIME (100 * UCM_MSEC)
 
 TAILQ_HEAD(qp_list, ucm_qp);
 
-/* The QPs of one QP attributes. Guarded by the pool's lock. */
+/* The idle QPs that have the same attributes. Guarded by the pool's lock. */
 struct ucm_bucket {
 	TAILQ_ENTRY(ucm_bucket) link;
 	struct ucm_qp_attr qp_attr;
@@ -31,7 +31,7 @@ struct ucm_bucket {
 	size_t idle_count; /* on any of the three lists */
 	size_t used_count;
 	size_t gets;
-	size_t busy;  /* QPs in the hands of a thread that has dropped the lock */
+	size_t busy;  /* verbs calls in progress outside the lock */
 	bool starved; /* making a spare failed; cleared by the next get */
 };
 
@@ -39,16 +39,16 @@ struct ucm_pool {
 	struct ucm_dev *dev;
 	size_t cap;
 	bool fill; /* the user chose the cap, and so wants that many ready */
-	/* What the state under the lock last called for. */
+	/* Computed at each unlock, for readers that take no lock. */
 	_Atomic uint64_t next_timer;
-	atomic_bool bare;
+	atomic_bool bare; /* demand is steady and no QP is ready */
 
 	struct ucm_lock lock; /* guards the rest; no other lock is taken under it */
 	pthread_cond_t not_busy;
 	TAILQ_HEAD(, ucm_bucket) buckets; /* the one last asked for comes first */
 	size_t ready_count;
 	uint64_t last_get;
-	bool working; /* ucm_pool_work() has a QP in hand */
+	bool working; /* ucm_pool_work() is in a verbs call */
 	uint64_t works_ended;
 };
 
@@ -105,6 +105,7 @@ static int hwcqs_reserve(const struct ucm_qp_attr *qp_attr, struct ucm_qp *qp)
 /* Undoes as much of qp_create() as was done. */
 static void qp_destroy(struct ucm_pool *pool, const struct ucm_qp_attr *qp_attr, struct ucm_qp *qp)
 {
+	ucm_assert_may_block();
 	if (qp->qp) {
 		ibv_destroy_qp(qp->qp);
 		ucm_count(&pool->dev->counters->qp_destroyed);
@@ -137,6 +138,7 @@ static int qp_create(struct ucm_pool *pool, struct ucm_bucket *bucket, struct uc
 
 		if (qp_attr->srq)
 			attr.cap.max_recv_wr = attr.cap.max_recv_sge = 0;
+		ucm_assert_may_block();
 		qp->qp = ibv_create_qp(qp_attr->pd, &attr);
 		if (qp->qp)
 			ucm_count(&pool->dev->counters->qp_created);
@@ -205,7 +207,7 @@ static bool bucket_shed(struct ucm_pool *pool, struct ucm_bucket *bucket, struct
 	return true;
 }
 
-/* The bucket of the QP attributes in demand, if it may have more spares. */
+/* The bucket last asked for, if it may have more spares. */
 static struct ucm_bucket *bucket_in_demand(const struct ucm_pool *pool)
 {
 	struct ucm_bucket *bucket = TAILQ_FIRST(&pool->buckets);
@@ -281,7 +283,7 @@ static struct ucm_bucket *bucket_find(struct ucm_pool *pool, const struct ucm_qp
 	return bucket;
 }
 
-/* Gives the adapter back one idle QP: a in timewait one only as the last resort. */
+/* Destroys one idle QP to free the adapter's resources. One in timewait is the last resort. */
 static bool pool_give_way(struct ucm_pool *pool)
 {
 	struct ucm_bucket *bucket;
@@ -321,9 +323,8 @@ static int bucket_produce(struct ucm_pool *pool, struct ucm_bucket *bucket, stru
 }
 
 /*
- * Produces a QP, at the cost of idle ones if need be. EINVAL means a QP attributes that the adapter
- * cannot have, but Soft-RoCE also gives it when full, so an unproven QP attributes may cost one
- * idle QP.
+ * Produces a QP, destroying idle ones if the adapter is full. EINVAL normally means impossible
+ * attributes, but Soft-RoCE also returns it when full, so untried attributes get one more attempt.
  */
 static int bucket_demand(struct ucm_pool *pool, struct ucm_bucket *bucket, struct ucm_qp **out)
 {

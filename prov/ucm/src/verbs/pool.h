@@ -1,9 +1,9 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /*
- * The data QPs of one port. A QP is bound for life to its PD, CQs and sizes, so spare ones are
- * kept by QP attributes. Thread-safe; no lock is held during a verbs call.
+ * The data QPs of one port. A QP is bound for life to its PD, CQs and sizes, so idle QPs are kept
+ * in one bucket for each ucm_qp_attr. Thread-safe; no lock is held during a verbs call.
  *
- *     get -> in use -> park -> in timewait -> recycle -> dirty -> (work) -> ready -> get
+ *     in use -> timewait -> dirty (safe to reuse) -> ready (reset to INIT) -> in use
  */
 #ifndef UCM_VERBS_POOL_H
 #define UCM_VERBS_POOL_H
@@ -28,20 +28,19 @@ struct ucm_qp {
 	struct ibv_qp *qp; /* its qp_context points back here */
 	struct ucm_hwcq *send_hwcq;
 	struct ucm_hwcq *recv_hwcq;
-	/* The agent passes on the QP's asynchronous events while user is set. Its lock guards both.
-	 */
+	/* Gets the QP's asynchronous events while user is set. The agent's lock guards both. */
 	void (*event)(void *user, enum ibv_event_type type);
 	void *user;
 	atomic_bool last_wqe_reached; /* in error, it will take no more receives from its SRQ */
 	/* Guarded by the pool's lock. */
 	struct ucm_bucket *bucket;
-	/* Of a QP being destroyed: the destroyer, and whoever has yet to recycle it. Else 0. */
+	/* 0, or for a QP being destroyed, the references of the destroyer and of timewait. */
 	unsigned int claims;
 	TAILQ_ENTRY(ucm_qp) link;
 };
 
 int ucm_pool_create(struct ucm_dev *dev, struct ucm_pool **pool);
-/* Every CQ set must have been evicted and every in timewait QP recycled. */
+/* Every CQ set must have been evicted and every QP in timewait recycled. */
 void ucm_pool_destroy(struct ucm_pool *pool);
 
 /* Gives a QP in INIT with empty queues. */
@@ -50,7 +49,7 @@ int ucm_pool_get(struct ucm_pool *pool, const struct ucm_qp_attr *qp_attr, struc
 void ucm_pool_discard(struct ucm_pool *pool, struct ucm_qp *qp);
 /* Takes back a stopped QP whose number must stay out of use. @qp stays valid until recycled. */
 void ucm_pool_timewait(struct ucm_pool *pool, struct ucm_qp *qp);
-/* No packet for the in timewait QP can still arrive. Makes no verbs call. */
+/* Ends timewait: no packet for @qp can still arrive. Makes no verbs call. */
 void ucm_pool_recycle(struct ucm_pool *pool, struct ucm_qp *qp);
 /* Destroys the QPs that use @resource, a CQ set or an SRQ. None of them may be in use. */
 void ucm_pool_evict(struct ucm_pool *pool, const void *resource);

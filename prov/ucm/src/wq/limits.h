@@ -8,7 +8,7 @@
 
 #define UCM_QUEUE_DEFAULT 384
 /* Send queue entries that the provider keeps for its own zero-length writes. */
-#define UCM_MARKERS_MAX 2
+#define UCM_ZERO_WRITES_MAX 2
 /*
  * A datagram receive has one scatter entry before the application's for the GRH, and one after
  * them, since a datagram that overflowed its receive would put the QP in error.
@@ -18,7 +18,7 @@
 /* The most entries of a send or receive queue. */
 static inline size_t ucm_wq_limit(const struct ucm_port *port)
 {
-	return (size_t)MIN(port->attr.max_qp_wr, port->attr.max_cqe) - UCM_MARKERS_MAX;
+	return (size_t)MIN(port->attr.max_qp_wr, port->attr.max_cqe) - UCM_ZERO_WRITES_MAX;
 }
 
 #endif

@@ -21,7 +21,7 @@ static bool any_has_stalled(const struct ucm_swcq *swcq)
 	return false;
 }
 
-static void queue_check(struct ucm_wq *wq, uint64_t now)
+static void wq_check(struct ucm_wq *wq, uint64_t now)
 {
 	const struct ucm_wr *oldest = STAILQ_FIRST(&wq->pending);
 
@@ -42,13 +42,12 @@ void ucm_send_check(struct ucm_swcq *swcq)
 	struct ucm_ah_list unused;
 
 	ucm_swcq_lock(swcq);
-	/* An application that reads its CQ has done this, and one that never does must hit its
-	 * limit. */
+	/* Poll only on a stall, and within done_limit, so that an unread CQ stays bounded. */
 	if (any_has_stalled(swcq) && swcq->done_count < swcq->done_limit)
 		ucm_swcq_drain_all(swcq);
 	for (struct ucm_wq *wq = LIST_FIRST(&swcq->sending), *next; wq; wq = next) {
 		next = LIST_NEXT(wq, sending_entry);
-		queue_check(wq, now);
+		wq_check(wq, now);
 	}
 	swcq->check_scheduled = false;
 	if (!LIST_EMPTY(&swcq->sending))

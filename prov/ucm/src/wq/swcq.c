@@ -7,12 +7,12 @@
 #include "base/macros.h"
 
 #define BATCH 32
-#define BLOCK_OPS 128
+#define BLOCK_WRS 128
 #define DONE_LIMIT_MIN 1024
 
 struct ucm_wr_block {
 	struct ucm_wr_block *next;
-	struct ucm_wr ops[BLOCK_OPS];
+	struct ucm_wr wrs[BLOCK_WRS];
 };
 
 int ucm_swcq_open(struct ucm_swcq *swcq, struct ucm_dev *dev, enum fi_wait_obj wait_obj,
@@ -50,21 +50,23 @@ void ucm_swcq_close(struct ucm_swcq *swcq)
 /* Adapters number QPs in sequence, so the key is its own hash. */
 int ucm_swcq_add_wq(struct ucm_swcq *swcq, struct ucm_wq *wq)
 {
-	HASH_ADD_BYHASHVALUE(hh, swcq->queues, key, sizeof(wq->key), wq->key >> 1, wq);
+	ucm_assert_held(&swcq->lock);
+	HASH_ADD_BYHASHVALUE(hh, swcq->wqs, key, sizeof(wq->key), wq->key >> 1, wq);
 	return wq->hh.tbl ? 0 : -FI_ENOMEM;
 }
 
 void ucm_swcq_remove_wq(struct ucm_swcq *swcq, struct ucm_wq *wq)
 {
-	HASH_DEL(swcq->queues, wq);
+	ucm_assert_held(&swcq->lock);
+	HASH_DEL(swcq->wqs, wq);
 }
 
-static inline struct ucm_wq *queue_find(const struct ucm_swcq *swcq, uint32_t qpn, bool receive)
+static inline struct ucm_wq *wq_find(const struct ucm_swcq *swcq, uint32_t qpn, bool receive)
 {
 	const uint32_t key = qpn << 1 | receive;
 	struct ucm_wq *wq;
 
-	HASH_FIND_BYHASHVALUE(hh, swcq->queues, &key, sizeof(key), qpn, wq);
+	HASH_FIND_BYHASHVALUE(hh, swcq->wqs, &key, sizeof(key), qpn, wq);
 	return wq;
 }
 
@@ -72,12 +74,13 @@ bool ucm_swcq_grow(struct ucm_swcq *swcq)
 {
 	struct ucm_wr_block *block = malloc(sizeof(*block));
 
+	ucm_assert_held(&swcq->lock);
 	if (!block)
 		return false;
 	block->next = swcq->blocks;
 	swcq->blocks = block;
-	for (size_t i = 0; i < BLOCK_OPS; i++)
-		ucm_wr_put(swcq, &block->ops[i]);
+	for (size_t i = 0; i < BLOCK_WRS; i++)
+		ucm_wr_put(swcq, &block->wrs[i]);
 	return true;
 }
 
@@ -111,7 +114,7 @@ void ucm_swcq_want_check(struct ucm_swcq *swcq)
 	swcq->check_scheduled = true;
 }
 
-/* Destroying the handle may block, so it is left to the check. */
+/* Destroying the handle may block, so ucm_send_check() does it outside the lock. */
 static void ah_release(struct ucm_swcq *swcq, struct ucm_ah *ah)
 {
 	ucm_ah_put_later(ah, &swcq->unused_ahs);
@@ -120,48 +123,50 @@ static void ah_release(struct ucm_swcq *swcq, struct ucm_ah *ah)
 }
 
 /* @wq is NULL for a shared receive whose endpoint has been closed. */
-static inline void op_finish(struct ucm_swcq *swcq, const struct ucm_wq *wq, struct ucm_wr *op,
+static inline void wr_finish(struct ucm_swcq *swcq, const struct ucm_wq *wq, struct ucm_wr *wr,
                              enum ibv_wc_status status)
 {
 	static const struct ucm_addr unknown;
 
-	if (op->ah)
-		ah_release(swcq, op->ah);
+	if (wr->ah)
+		ah_release(swcq, wr->ah);
 	if (status != IBV_WC_SUCCESS) {
-		op->status = status;
-		op->err = status_error(status, op->id & 1);
-		op->peer = wq && wq->peer ? *wq->peer : unknown;
+		wr->status = status;
+		wr->err = status_error(status, wr->id & 1);
+		wr->peer = wq && wq->peer ? *wq->peer : unknown;
 	}
-	if (op->err ? op->zero_write || (!op->context && swcq->needs_context)
-	            : !(op->flags & FI_COMPLETION)) {
-		ucm_wr_put(swcq, op);
+	if (wr->err ? wr->zero_write || (!wr->context && swcq->needs_context)
+	            : !(wr->flags & FI_COMPLETION)) {
+		ucm_wr_put(swcq, wr);
 		return;
 	}
-	op->flags &= ~FI_COMPLETION;
-	STAILQ_INSERT_TAIL(&swcq->done, op, link);
+	wr->flags &= ~FI_COMPLETION;
+	STAILQ_INSERT_TAIL(&swcq->done, wr, link);
 	swcq->done_count++;
 }
 
 static struct ucm_wr *pending_take(struct ucm_wq *wq)
 {
-	struct ucm_wr *op = STAILQ_FIRST(&wq->pending);
+	struct ucm_wr *wr = STAILQ_FIRST(&wq->pending);
 
 	STAILQ_REMOVE_HEAD(&wq->pending, link);
-	if (op->zero_write)
+	if (wr->zero_write)
 		wq->zero_writes--;
 	else
 		wq->count--;
-	return op;
+	return wr;
 }
 
-void ucm_wr_cancel(struct ucm_wq *wq, struct ucm_wr *op)
+void ucm_wr_cancel(struct ucm_wq *wq, struct ucm_wr *wr)
 {
-	op->len = 0;
-	op_finish(wq->swcq, wq, op, IBV_WC_WR_FLUSH_ERR);
+	ucm_assert_held(&wq->swcq->lock);
+	wr->len = 0;
+	wr_finish(wq->swcq, wq, wr, IBV_WC_WR_FLUSH_ERR);
 }
 
 void ucm_wq_cancel_pending(struct ucm_wq *wq)
 {
+	ucm_assert_held(&wq->swcq->lock);
 	while (!STAILQ_EMPTY(&wq->pending))
 		ucm_wr_cancel(wq, pending_take(wq));
 }
@@ -175,19 +180,19 @@ static inline void activity_note(const struct ucm_wq *wq)
 		atomic_store_explicit(activity, true, memory_order_relaxed);
 }
 
-static inline void receive_succeeded(struct ucm_wq *wq, struct ucm_wr *op, const struct ibv_wc *wc)
+static inline void receive_succeeded(struct ucm_wq *wq, struct ucm_wr *wr, const struct ibv_wc *wc)
 {
 	if (wc->opcode == IBV_WC_RECV_RDMA_WITH_IMM)
-		op->flags = FI_RMA | FI_REMOTE_WRITE;
+		wr->flags = FI_RMA | FI_REMOTE_WRITE;
 	if (wc->wc_flags & IBV_WC_WITH_IMM) {
 		/* The data would be lost if the entry were suppressed. */
-		op->flags |= FI_REMOTE_CQ_DATA | FI_COMPLETION;
-		op->data = be32toh(wc->imm_data);
+		wr->flags |= FI_REMOTE_CQ_DATA | FI_COMPLETION;
+		wr->data = be32toh(wc->imm_data);
 	}
 	if (wq && wq->ops->received)
-		wq->ops->received(wq, op, wc);
+		wq->ops->received(wq, wr, wc);
 	else
-		op->len = wc->byte_len;
+		wr->len = wc->byte_len;
 	if (wq && !wq->has_received) {
 		wq->has_received = true;
 		if (wq->ops->first_received)
@@ -195,43 +200,43 @@ static inline void receive_succeeded(struct ucm_wq *wq, struct ucm_wr *op, const
 	}
 }
 
-static inline void op_complete(struct ucm_swcq *swcq, struct ucm_wq *wq, struct ucm_wr *op,
+static inline void wr_complete(struct ucm_swcq *swcq, struct ucm_wq *wq, struct ucm_wr *wr,
                                const struct ibv_wc *wc)
 {
 	if (wc->status != IBV_WC_SUCCESS) {
-		op->len = 0;
+		wr->len = 0;
 		if (wq && !wq->in_error) {
 			wq->in_error = true;
 			if (wq->ops->failed)
 				wq->ops->failed(wq);
 		}
-	} else if (op->id & 1) {
-		receive_succeeded(wq, op, wc);
-	} else if (op->zero_write && wq->probing) {
+	} else if (wr->id & 1) {
+		receive_succeeded(wq, wr, wc);
+	} else if (wr->zero_write && wq->probing) {
 		wq->probing = false;
 		wq->ops->probe_done(wq);
 	}
 	if (wq && wc->status == IBV_WC_SUCCESS)
 		activity_note(wq);
-	op_finish(swcq, wq, op, wc->status);
+	wr_finish(swcq, wq, wr, wc->status);
 }
 
 static void own_complete(struct ucm_swcq *swcq, const struct ibv_wc *wc)
 {
-	struct ucm_wq *wq = queue_find(swcq, wc->qp_num, wc->wr_id & 1);
-	struct ucm_wr *op;
+	struct ucm_wq *wq = wq_find(swcq, wc->qp_num, wc->wr_id & 1);
+	struct ucm_wr *wr;
 
 	/*
 	 * Unsignalled sends before this one have succeeded. A completion of a cancelled operation,
 	 * or of the QP's earlier life, has an id below all that are pending and matches nothing.
 	 */
-	while (wq && (op = STAILQ_FIRST(&wq->pending)) && op->id <= wc->wr_id) {
+	while (wq && (wr = STAILQ_FIRST(&wq->pending)) && wr->id <= wc->wr_id) {
 		pending_take(wq);
-		if (op->id == wc->wr_id) {
-			op_complete(swcq, wq, op, wc);
+		if (wr->id == wc->wr_id) {
+			wr_complete(swcq, wq, wr, wc);
 			break;
 		}
-		op_finish(swcq, wq, op, IBV_WC_SUCCESS);
+		wr_finish(swcq, wq, wr, IBV_WC_SUCCESS);
 	}
 }
 
@@ -239,13 +244,13 @@ static void shared_complete(struct ucm_swcq *swcq, const struct ibv_srq *srq,
                             const struct ibv_wc *wc)
 {
 	struct ucm_srq_owner *owner = srq->srq_context;
-	struct ucm_wq *wq = queue_find(swcq, wc->qp_num, true);
-	struct ucm_wr *op = ucm_wr_get(swcq, true, NULL, 0);
+	struct ucm_wq *wq = wq_find(swcq, wc->qp_num, true);
+	struct ucm_wr *wr = ucm_wr_get(swcq, true, NULL, 0);
 
-	owner->claim(owner, wc->wr_id, op);
+	owner->claim(owner, wc->wr_id, wr);
 	if (!wq || !wq->selective)
-		op->flags |= FI_COMPLETION;
-	op_complete(swcq, wq, op, wc);
+		wr->flags |= FI_COMPLETION;
+	wr_complete(swcq, wq, wr, wc);
 }
 
 /* Takes a batch of completions. Returns true if there may be more. */
@@ -260,7 +265,7 @@ static inline bool hwcq_drain(struct ucm_swcq *swcq, const struct ucm_hwcq *hwcq
 	count = ibv_poll_cq(hwcq->cq, BATCH, wcs);
 	if (count < 0)
 		swcq->poll_failed = true;
-	/* Only now, since the pool may have given the hardware CQ to another SRQ meanwhile. */
+	/* Read after the poll: the pool may have given this hardware CQ to another SRQ. */
 	srq = hwcq->srq;
 	for (int i = 0; i < count; i++) {
 		if (!hwcq->shared)
@@ -275,6 +280,7 @@ bool ucm_swcq_drain(struct ucm_swcq *swcq)
 {
 	bool more = false;
 
+	ucm_assert_held(&swcq->lock);
 	for (const struct ucm_hwcq *hwcq = swcq->set.hwcqs; hwcq; hwcq = hwcq->next)
 		more |= hwcq_drain(swcq, hwcq);
 	return more;

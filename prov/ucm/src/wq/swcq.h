@@ -1,10 +1,11 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /*
- * The operations of one CQ, from posting until the application reads them. Each has a record
- * that moves from its work queue to the CQ's list, so completing or cancelling needs no memory,
- * and a completion outlives its endpoint.
+ * The software CQ: the work requests of one libfabric CQ, from posting until the application reads
+ * their completions. A struct ucm_wr moves from its work queue to the done list, so completing or
+ * cancelling needs no memory, and a completion outlives its endpoint. Only a shared receive gets
+ * its ucm_wr when it completes.
  *
- * The software CQ's lock guards it, its records and every work queue that reports to it.
+ * The software CQ's lock guards it, its work requests and every work queue that reports to it.
  */
 #ifndef UCM_WQ_SWCQ_H
 #define UCM_WQ_SWCQ_H
@@ -38,18 +39,16 @@ STAILQ_HEAD(ucm_wr_list, ucm_wr);
 
 struct ucm_wq;
 
-/* How a work queue reports to its endpoint. All are optional, and run under the software CQ's lock.
- */
+/* How a work queue reports to its endpoint. All are optional, and run under the CQ's lock. */
 struct ucm_wq_ops {
 	/* A receive is about to be posted, and now has its slot. */
-	void (*posting)(struct ucm_wq *wq, const struct ucm_wr *op, struct ibv_recv_wr *wr);
+	void (*posting)(struct ucm_wq *wq, const struct ucm_wr *wr, struct ibv_recv_wr *ibv_wr);
 	/* A receive has succeeded. Sets its length, which is otherwise that of @wc. */
-	void (*received)(struct ucm_wq *wq, struct ucm_wr *op, const struct ibv_wc *wc);
+	void (*received)(struct ucm_wq *wq, struct ucm_wr *wr, const struct ibv_wc *wc);
 	void (*first_received)(struct ucm_wq *wq);
 	/* The adapter has failed a request, or has not answered a probe in time. */
 	void (*failed)(struct ucm_wq *wq);
-	/* The peer's adapter has acknowledged a probe. A queue with this is checked; see
-	 * send_check.h. */
+	/* The peer's adapter has acknowledged a probe. Setting this turns on send_check.h. */
 	void (*probe_done)(struct ucm_wq *wq);
 };
 
@@ -88,30 +87,30 @@ struct ucm_wq {
 /* The srq_context of an SRQ, whose receives belong to no software CQ until they complete. */
 struct ucm_srq_owner {
 	/* Fills in context, flags and buf. */
-	void (*claim)(struct ucm_srq_owner *owner, uint64_t wr_id, struct ucm_wr *op);
+	void (*claim)(struct ucm_srq_owner *owner, uint64_t wr_id, struct ucm_wr *wr);
 };
 
 struct ucm_swcq {
 	struct ucm_lock lock;
 	struct ucm_hwcq_set set;
 	struct ucm_wakeup wakeup;
-	struct ucm_wq *queues; /* hash by key */
+	struct ucm_wq *wqs; /* hash by key */
 	struct ucm_wr_list done;
 	size_t done_count;
-	size_t done_limit; /* past this, posting no longer makes room for itself */
+	/* With this many unread completions, a post to a full queue fails without polling. */
+	size_t done_limit;
 	struct ucm_wr_list spare;
 	size_t spare_count;
 	struct ucm_wr_block *blocks;
 	uint64_t last_id;
 	bool poll_failed; /* until a read has reported it */
-	/* ofi_rxm reads through the context of every error entry, so one without is not reported.
-	 */
+	/* Drops errors that have no context: ofi_rxm dereferences that of every error entry. */
 	bool needs_context;
 
 	LIST_HEAD(, ucm_wq) sending;   /* RC send queues that may have work pending */
 	struct ucm_ah_list unused_ahs; /* for the next check to destroy */
 	bool check_scheduled;
-	/* Has ucm_send_check() called soon. Runs under the lock. */
+	/* Arranges a call of ucm_send_check() from another thread. Runs under the lock. */
 	void (*schedule_check)(struct ucm_swcq *swcq);
 };
 
@@ -130,7 +129,7 @@ static inline void ucm_swcq_lock_fast(struct ucm_swcq *swcq)
 	ucm_lock_fast(&swcq->lock);
 }
 
-/* Both wake readers if they leave them something. */
+/* Both unlocks wake sleeping readers if the done list has entries. */
 static inline void ucm_swcq_unlock(struct ucm_swcq *swcq)
 {
 	if (swcq->done_count)
@@ -145,47 +144,47 @@ static inline void ucm_swcq_unlock_fast(struct ucm_swcq *swcq)
 	ucm_unlock_fast(&swcq->lock);
 }
 
-/* The rest need the lock. */
-
 int ucm_swcq_add_wq(struct ucm_swcq *swcq, struct ucm_wq *wq);
 void ucm_swcq_remove_wq(struct ucm_swcq *swcq, struct ucm_wq *wq);
 
-/* Adds a block of spare records. False if there is no memory. */
+/* Adds a block of spare work requests. False if there is no memory. */
 bool ucm_swcq_grow(struct ucm_swcq *swcq);
 
-/* A record with its id set, or NULL. Records are kept for reuse, so this seldom allocates. */
+/* A work request with its id set, or NULL. They are reused, so this seldom allocates. */
 static inline struct ucm_wr *ucm_wr_get(struct ucm_swcq *swcq, bool receive, void *context,
                                         uint64_t flags)
 {
-	struct ucm_wr *op;
+	struct ucm_wr *wr;
 
+	ucm_assert_held(&swcq->lock);
 	if (!swcq->spare_count && !ucm_swcq_grow(swcq))
 		return NULL;
-	op = STAILQ_FIRST(&swcq->spare);
+	wr = STAILQ_FIRST(&swcq->spare);
 	STAILQ_REMOVE_HEAD(&swcq->spare, link);
 	swcq->spare_count--;
 	swcq->last_id += 2;
-	op->id = swcq->last_id | receive;
-	op->context = context;
-	op->flags = flags;
-	op->len = op->overflow = 0;
-	op->buf = NULL;
-	op->data = 0;
-	op->source = FI_ADDR_NOTAVAIL;
-	op->ah = NULL;
-	op->zero_write = false;
-	op->err = 0;
-	return op;
+	wr->id = swcq->last_id | receive;
+	wr->context = context;
+	wr->flags = flags;
+	wr->len = wr->overflow = 0;
+	wr->buf = NULL;
+	wr->data = 0;
+	wr->source = FI_ADDR_NOTAVAIL;
+	wr->ah = NULL;
+	wr->zero_write = false;
+	wr->err = 0;
+	return wr;
 }
 
-static inline void ucm_wr_put(struct ucm_swcq *swcq, struct ucm_wr *op)
+static inline void ucm_wr_put(struct ucm_swcq *swcq, struct ucm_wr *wr)
 {
-	STAILQ_INSERT_HEAD(&swcq->spare, op, link);
+	ucm_assert_held(&swcq->lock);
+	STAILQ_INSERT_HEAD(&swcq->spare, wr, link);
 	swcq->spare_count++;
 }
 
-/* Reports a record that is on no list as cancelled. */
-void ucm_wr_cancel(struct ucm_wq *wq, struct ucm_wr *op);
+/* Reports a work request that is on no list as cancelled. */
+void ucm_wr_cancel(struct ucm_wq *wq, struct ucm_wr *wr);
 /* Cancels all that is pending. Their completions, should they still come, are ignored. */
 void ucm_wq_cancel_pending(struct ucm_wq *wq);
 /* Sees that ucm_send_check() runs soon. */

@@ -59,7 +59,7 @@ void ucm_wq_detach(struct ucm_wq *wq)
 	ucm_swcq_unlock(swcq);
 }
 
-/* Injects must not clog the queue of an application that has no reason to read its CQ. */
+/* Polls for a full queue, since an application that only injects may never read its CQ. */
 static inline bool room_make(struct ucm_wq *wq)
 {
 	struct ucm_swcq *swcq = wq->swcq;
@@ -71,84 +71,84 @@ static inline bool room_make(struct ucm_wq *wq)
 	return wq->count < wq->size;
 }
 
-/* Returns 0 with a record to post, 1 if the operation was cancelled instead, or an error. */
-static inline int op_begin(struct ucm_wq *wq, const struct ucm_post *post, struct ucm_wr **op)
+/* Returns 0 with a work request to post, 1 if it was cancelled instead, or an error. */
+static inline int wr_begin(struct ucm_wq *wq, const struct ucm_post *post, struct ucm_wr **wr)
 {
 	if (!room_make(wq))
 		return -FI_EAGAIN;
-	*op = ucm_wr_get(wq->swcq, wq->key & 1, post->context, post->flags);
-	if (!*op)
+	*wr = ucm_wr_get(wq->swcq, wq->key & 1, post->context, post->flags);
+	if (!*wr)
 		return -FI_ENOMEM;
-	(*op)->len = post->len;
-	(*op)->buf = post->buf;
-	(*op)->ah = post->ah;
+	(*wr)->len = post->len;
+	(*wr)->buf = post->buf;
+	(*wr)->ah = post->ah;
 	if (!wq->in_error)
 		return 0;
 	/* As an adapter would: the application may not have heard yet that the connection ended. */
-	ucm_wr_cancel(wq, *op);
+	ucm_wr_cancel(wq, *wr);
 	return 1;
 }
 
-static inline int op_end(struct ucm_wq *wq, struct ucm_wr *op, int err, const char *call)
+static inline int wr_end(struct ucm_wq *wq, struct ucm_wr *wr, int err, const char *call)
 {
 	if (err) {
-		ucm_wr_put(wq->swcq, op);
+		ucm_wr_put(wq->swcq, wr);
 		return ucm_verbs_error(call, err);
 	}
-	STAILQ_INSERT_TAIL(&wq->pending, op, link);
-	if (op->zero_write)
+	STAILQ_INSERT_TAIL(&wq->pending, wr, link);
+	if (wr->zero_write)
 		wq->zero_writes++;
 	else
 		wq->count++;
 	return 0;
 }
 
-static inline int send_post(struct ucm_wq *wq, struct ibv_send_wr *wr, struct ucm_wr *op)
+static inline int send_post(struct ucm_wq *wq, struct ibv_send_wr *ibv_wr, struct ucm_wr *wr)
 {
-	const bool signalled = (op->flags & FI_COMPLETION) || op->zero_write ||
+	const bool signalled = (wr->flags & FI_COMPLETION) || wr->zero_write ||
 	                       !wq->sparse_signals ||
 	                       wq->unsignalled + 1 >= MIN(wq->size / 2, UNSIGNALLED_MAX);
 	struct ibv_send_wr *bad;
 	int err;
 
-	wr->wr_id = op->id;
+	ibv_wr->wr_id = wr->id;
 	if (signalled)
-		wr->send_flags |= IBV_SEND_SIGNALED;
-	err = op_end(wq, op, ibv_post_send(wq->qp, wr, &bad), "ibv_post_send");
+		ibv_wr->send_flags |= IBV_SEND_SIGNALED;
+	err = wr_end(wq, wr, ibv_post_send(wq->qp, ibv_wr, &bad), "ibv_post_send");
 	if (!err)
 		wq->unsignalled = signalled ? 0 : wq->unsignalled + 1;
 	return err;
 }
 
-ssize_t ucm_wq_send(struct ucm_wq *wq, struct ibv_send_wr *wr, const struct ucm_post *post)
+ssize_t ucm_wq_send(struct ucm_wq *wq, struct ibv_send_wr *ibv_wr, const struct ucm_post *post)
 {
-	struct ucm_wr *op;
+	struct ucm_wr *wr;
 	int ret;
 
 	ucm_swcq_lock_fast(wq->swcq);
-	ret = op_begin(wq, post, &op);
+	ret = wr_begin(wq, post, &wr);
 	if (!ret)
-		ret = send_post(wq, wr, op);
+		ret = send_post(wq, ibv_wr, wr);
 	if (!wq->sending && wq->ops->probe_done && !wq->in_error)
 		checks_start(wq);
 	ucm_swcq_unlock_fast(wq->swcq);
 	return MIN(ret, 0);
 }
 
-ssize_t ucm_wq_recv(struct ucm_wq *wq, struct ibv_recv_wr *wr, const struct ucm_post *post)
+ssize_t ucm_wq_recv(struct ucm_wq *wq, struct ibv_recv_wr *ibv_wr, const struct ucm_post *post)
 {
 	struct ibv_recv_wr *bad;
-	struct ucm_wr *op;
+	struct ucm_wr *wr;
 	int ret;
 
 	ucm_swcq_lock_fast(wq->swcq);
-	ret = op_begin(wq, post, &op);
+	ret = wr_begin(wq, post, &wr);
 	if (!ret) {
-		op->slot = wq->next_slot;
+		wr->slot = wq->next_slot;
 		if (wq->ops->posting)
-			wq->ops->posting(wq, op, wr);
-		wr->wr_id = op->id;
-		ret = op_end(wq, op, ibv_post_recv(wq->qp, wr, &bad), "ibv_post_recv");
+			wq->ops->posting(wq, wr, ibv_wr);
+		ibv_wr->wr_id = wr->id;
+		ret = wr_end(wq, wr, ibv_post_recv(wq->qp, ibv_wr, &bad), "ibv_post_recv");
 		if (!ret && ++wq->next_slot == wq->size)
 			wq->next_slot = 0;
 	}
@@ -159,21 +159,22 @@ ssize_t ucm_wq_recv(struct ucm_wq *wq, struct ibv_recv_wr *wr, const struct ucm_
 /* A write of no bytes needs no key and nothing of the peer's software. */
 bool ucm_wq_post_zero_write(struct ucm_wq *wq)
 {
-	struct ibv_send_wr wr = { .opcode = IBV_WR_RDMA_WRITE };
-	struct ucm_wr *op;
+	struct ibv_send_wr write = { .opcode = IBV_WR_RDMA_WRITE };
+	struct ucm_wr *wr;
 
-	if (wq->in_error || wq->zero_writes == UCM_MARKERS_MAX)
+	ucm_assert_held(&wq->swcq->lock);
+	if (wq->in_error || wq->zero_writes == UCM_ZERO_WRITES_MAX)
 		return false;
-	op = ucm_wr_get(wq->swcq, false, NULL, 0);
-	if (!op)
+	wr = ucm_wr_get(wq->swcq, false, NULL, 0);
+	if (!wr)
 		return false;
-	op->zero_write = true;
-	return !send_post(wq, &wr, op);
+	wr->zero_write = true;
+	return !send_post(wq, &write, wr);
 }
 
 /*
- * An adapter may take up to four times its ack timeout for each try, so a probe that only the
- * peer's adapter can be holding up is given up here. One behind a send may wait for a receive.
+ * An adapter may take up to four times its ack timeout for each try, so the probe is timed here
+ * too. Only at the head of the queue: behind a send, it may be waiting for the peer's receive.
  */
 static bool probe_is_overdue(struct ucm_wq *wq)
 {
@@ -183,7 +184,7 @@ static bool probe_is_overdue(struct ucm_wq *wq)
 
 	if (!wq->probing || wq->in_error || !oldest || !oldest->zero_write)
 		return false;
-	/* A long gap between two looks was a pause of this machine, or the peer spoke meanwhile. */
+	/* Long gaps count little: this process was stopped, or the peer was alive meanwhile. */
 	if (wq->probe_looked_at)
 		wq->probe_waited += MIN(now - wq->probe_looked_at, limit / 16);
 	wq->probe_looked_at = now;
@@ -219,7 +220,7 @@ static uint64_t finish_silence(const struct ucm_wq *wq, uint64_t now)
 		return allowed;
 	if (oldest->id != wq->checked_id)
 		return UCM_CLOSE_SILENCE;
-	/* Other closes have waited in vain, and the time that this queue stood still counts too. */
+	/* Other closes have used up the allowance, so deduct the time already spent stalled. */
 	rest = UCM_CLOSE_SILENCE - MIN(now - wq->moved_at, UCM_CLOSE_SILENCE);
 	return wq->draining ? rest : MIN(rest, allowed);
 }

@@ -21,12 +21,12 @@ struct ucm_post {
 };
 
 /* These return -FI_EAGAIN if the queue is full. */
-ssize_t ucm_wq_send(struct ucm_wq *wq, struct ibv_send_wr *wr, const struct ucm_post *post);
-ssize_t ucm_wq_recv(struct ucm_wq *wq, struct ibv_recv_wr *wr, const struct ucm_post *post);
+ssize_t ucm_wq_send(struct ucm_wq *wq, struct ibv_send_wr *ibv_wr, const struct ucm_post *post);
+ssize_t ucm_wq_recv(struct ucm_wq *wq, struct ibv_recv_wr *ibv_wr, const struct ucm_post *post);
 
 /*
- * Has the adapter test a connected send queue, and collects the result of an earlier test. The
- * queue's ops get the result. Returns whether a new test began.
+ * Posts a zero-length write to test the peer's adapter, or polls for the one already posted. The
+ * result goes to ops->probe_done or ops->failed. Returns whether a new probe began.
  */
 bool ucm_wq_probe(struct ucm_wq *wq);
 /*
@@ -46,7 +46,7 @@ size_t ucm_wq_collect(struct ucm_wq *wq);
 /* Cancels those. Their completions, should they still come, are ignored. */
 void ucm_wq_cancel(struct ucm_wq *wq);
 
-/* These two are for send_check.c, which holds the lock. */
+/* For send_check.c. Unlike the rest, these two do not take the lock. */
 bool ucm_wq_post_zero_write(struct ucm_wq *wq);
 void ucm_wq_stop_checks(struct ucm_wq *wq);
 

@@ -38,7 +38,7 @@ static void gate_open(struct gated *gated)
 	pthread_cond_broadcast(&changed);
 }
 
-static void settle(struct ucm_jobs *all)
+static void after_job(struct ucm_jobs *all)
 {
 	ucm_jobs_hand_over(all, true);
 }
@@ -48,12 +48,12 @@ static void submit(struct gated *gated, struct ucm_job_group *group)
 	gated->job.run = gated_run;
 	gated->job.group = group;
 	ucm_job_submit(&jobs, &gated->job, false);
-	settle(&jobs);
+	after_job(&jobs);
 }
 
 static void setup(void)
 {
-	cr_assert_eq(ucm_jobs_start(&jobs, &lock, &counters, settle), 0);
+	cr_assert_eq(ucm_jobs_start(&jobs, &lock, &counters, after_job), 0);
 	ucm_lock(&lock);
 }
 
@@ -65,7 +65,7 @@ static void teardown(void)
 
 TestSuite(jobs, .init = setup, .fini = teardown);
 
-Test(jobs, a_stalled_lane_leaves_workers_for_other_jobs)
+Test(jobs, a_stalled_group_leaves_workers_for_other_jobs)
 {
 	static struct gated stalled[2 * UCM_WORKERS_MAX], other = { .open = true };
 	static struct ucm_job_group group = { TAILQ_HEAD_INITIALIZER(group.waiting), 0 };

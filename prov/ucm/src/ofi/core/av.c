@@ -21,7 +21,7 @@
 #define REFUSAL_PAUSE (50 * UCM_MSEC)
 /* How long after its insertion a plain name is sought for FI_SOURCE, with no send to prompt it. */
 #define SEEK_TIME (30 * UCM_SECOND)
-/* How many entries of each queue one datagram from an unknown sender may have asked again. */
+/* A datagram from an unknown sender causes at most this many look-ups from each queue. */
 #define SUSPECTS 8
 
 /* What a completion shows of a sender. */
@@ -264,8 +264,7 @@ fi_addr_t ucm_av_source(struct ucm_av *av, const struct ucm_path *from, uint32_t
 	ucm_lock(&av->lock);
 	HASH_FIND(hh, av->by_source, &source, sizeof(source), entry);
 	index = entry ? entry->index : FI_ADDR_NOTAVAIL;
-	/* The sender may have a plain name here, and have started or restarted since it was asked.
-	 */
+	/* The sender may have a plain name here, and have restarted since the last look-up. */
 	if (!entry) {
 		count = suspects_claim(&av->unresolved, suspects);
 		count += suspects_claim(&av->resolved, &suspects[count]);

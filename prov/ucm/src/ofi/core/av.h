@@ -1,8 +1,8 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /*
  * Address vectors of datagram endpoints. An fi_addr_t is an index, for maps as for tables.
- * The first send to an address makes its address handle, and asks its host if the name is plain.
- * With FI_SOURCE the host is asked on insertion.
+ * The first send to an address starts a job that makes its address handle, and looks the name up
+ * if it is plain. With FI_SOURCE a plain name is looked up on insertion.
  */
 #ifndef UCM_OFI_CORE_AV_H
 #define UCM_OFI_CORE_AV_H
@@ -18,14 +18,13 @@ struct ucm_av {
 	struct ucm_domain *domain;
 	atomic_size_t refs;
 
-	/* Guards the rest. It is taken under the agent's lock and a CQ's, so is never held for
-	 * long. */
+	/* Guards the rest. Taken under the agent's lock and a CQ's, so its holder never blocks. */
 	struct ucm_lock lock;
 	struct ucm_av_entry **entries; /* NULL where one was removed */
 	size_t capacity;
-	size_t first_free; /* no index below it is */
+	size_t first_free; /* every lower index is in use */
 	struct ucm_av_entry *by_source;
-	/* The entries with plain names, in the order in which an unknown sender has them asked. */
+	/* Entries with plain names. A datagram from an unknown sender looks up the first few. */
 	struct ucm_av_queue unresolved;
 	struct ucm_av_queue resolved;
 	struct ucm_ah_table handles;

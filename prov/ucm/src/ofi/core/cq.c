@@ -14,16 +14,16 @@
 #include "wq/send_check.h"
 
 /* Each format is a prefix of the next. */
-static void entry_write(const struct ucm_wr *op, size_t size, void *out)
+static void entry_write(const struct ucm_wr *wr, size_t size, void *out)
 {
-	((struct fi_cq_entry *)out)->op_context = op->context;
+	((struct fi_cq_entry *)out)->op_context = wr->context;
 	if (size >= sizeof(struct fi_cq_msg_entry)) {
-		((struct fi_cq_msg_entry *)out)->flags = op->flags;
-		((struct fi_cq_msg_entry *)out)->len = op->len;
+		((struct fi_cq_msg_entry *)out)->flags = wr->flags;
+		((struct fi_cq_msg_entry *)out)->len = wr->len;
 	}
 	if (size >= sizeof(struct fi_cq_data_entry)) {
-		((struct fi_cq_data_entry *)out)->buf = op->buf;
-		((struct fi_cq_data_entry *)out)->data = op->data;
+		((struct fi_cq_data_entry *)out)->buf = wr->buf;
+		((struct fi_cq_data_entry *)out)->data = wr->data;
 	}
 	if (size >= sizeof(struct fi_cq_tagged_entry))
 		((struct fi_cq_tagged_entry *)out)->tag = 0;
@@ -31,11 +31,11 @@ static void entry_write(const struct ucm_wr *op, size_t size, void *out)
 
 static void done_remove(struct ucm_swcq *swcq)
 {
-	struct ucm_wr *op = STAILQ_FIRST(&swcq->done);
+	struct ucm_wr *wr = STAILQ_FIRST(&swcq->done);
 
 	STAILQ_REMOVE_HEAD(&swcq->done, link);
 	swcq->done_count--;
-	ucm_wr_put(swcq, op);
+	ucm_wr_put(swcq, wr);
 }
 
 void ucm_cq_free_later(struct ucm_cq *cq, struct ucm_deferred_free *deferred, void *block)
@@ -46,7 +46,6 @@ void ucm_cq_free_later(struct ucm_cq *cq, struct ucm_deferred_free *deferred, vo
 	ucm_swcq_unlock(&cq->swcq);
 }
 
-/* These three need the lock. */
 static void deferred_frees_run(struct ucm_cq *cq)
 {
 	const struct ucm_deferred_free *deferred;
@@ -66,19 +65,20 @@ static inline void done_fill(struct ucm_swcq *swcq, size_t wanted)
 static inline ssize_t entries_take(struct ucm_cq *cq, void *buf, size_t count, fi_addr_t *sources)
 {
 	struct ucm_swcq *swcq = &cq->swcq;
-	const struct ucm_wr *op;
+	const struct ucm_wr *wr;
 	size_t taken = 0;
 
+	ucm_assert_held(&swcq->lock);
 	done_fill(swcq, MAX(count, 1));
-	for (; (op = STAILQ_FIRST(&swcq->done)) && !op->err && taken < count; taken++) {
-		entry_write(op, cq->entry_size, (char *)buf + taken * cq->entry_size);
+	for (; (wr = STAILQ_FIRST(&swcq->done)) && !wr->err && taken < count; taken++) {
+		entry_write(wr, cq->entry_size, (char *)buf + taken * cq->entry_size);
 		if (sources)
-			sources[taken] = op->source;
+			sources[taken] = wr->source;
 		done_remove(swcq);
 	}
-	if (taken || (op && !op->err))
+	if (taken || (wr && !wr->err))
 		return (ssize_t)taken;
-	if (op)
+	if (wr)
 		return -FI_EAVAIL;
 	deferred_frees_run(cq);
 	if (!swcq->poll_failed)
@@ -109,24 +109,24 @@ static ssize_t cq_readerr(struct fid_cq *fid, struct fi_cq_err_entry *out, uint6
 {
 	struct ucm_cq *cq = ucm_container_of(fid, struct ucm_cq, fid);
 	const bool has_size = FI_VERSION_GE(cq->domain->fabric->fid.api_version, FI_VERSION(1, 5));
-	const struct ucm_wr *op;
+	const struct ucm_wr *wr;
 	ssize_t ret = -FI_EAGAIN;
 
 	if (!out)
 		return ucm_fail(-FI_EINVAL, "no place for the error entry");
 	ucm_swcq_lock(&cq->swcq);
 	done_fill(&cq->swcq, 1);
-	op = STAILQ_FIRST(&cq->swcq.done);
-	if (op && op->err) {
-		out->op_context = op->context;
-		out->flags = op->flags;
-		out->len = op->len;
-		out->buf = op->buf;
-		out->data = op->data;
+	wr = STAILQ_FIRST(&cq->swcq.done);
+	if (wr && wr->err) {
+		out->op_context = wr->context;
+		out->flags = wr->flags;
+		out->len = wr->len;
+		out->buf = wr->buf;
+		out->data = wr->data;
 		out->tag = 0;
-		out->olen = op->overflow;
-		out->err = op->err;
-		out->prov_errno = ucm_error_log_add(&cq->error_log, (int)op->status, &op->peer);
+		out->olen = wr->overflow;
+		out->err = wr->err;
+		out->prov_errno = ucm_error_log_add(&cq->error_log, (int)wr->status, &wr->peer);
 		if (!has_size || !out->err_data_size)
 			out->err_data = NULL;
 		if (has_size)
@@ -138,12 +138,13 @@ static ssize_t cq_readerr(struct fid_cq *fid, struct fi_cq_err_entry *out, uint6
 	return ret;
 }
 
-/* Needs the lock. Returns 0 if wait_fd will announce the next completion, else -FI_EAGAIN. */
+/* Returns 0 if wait_fd will announce the next completion, else -FI_EAGAIN. */
 static int sleep_prepare(struct ucm_cq *cq)
 {
 	struct ucm_swcq *swcq = &cq->swcq;
 	int err;
 
+	ucm_assert_held(&swcq->lock);
 	if (swcq->done_count)
 		return -FI_EAGAIN;
 	err = ucm_hwcq_set_arm(&swcq->set);
@@ -167,7 +168,7 @@ static void sleep_abandon(void *arg)
 	ucm_swcq_unlock(swcq);
 }
 
-/* Needs the lock. Returns 0 if there may be a completion now. */
+/* Drops the lock while it sleeps. Returns 0 if there may be a completion now. */
 static int cq_sleep(struct ucm_cq *cq, uint64_t deadline, int cancel_state)
 {
 	struct ucm_swcq *swcq = &cq->swcq;

@@ -17,31 +17,31 @@ int ucm_dgram_headers_create(struct ucm_dgram_ep *ep)
 	                         &ep->headers);
 }
 
-static void recv_posting(struct ucm_wq *queue, const struct ucm_wr *op, struct ibv_recv_wr *wr)
+static void recv_posting(struct ucm_wq *wq, const struct ucm_wr *wr, struct ibv_recv_wr *ibv_wr)
 {
-	const struct ucm_dgram_ep *ep = ucm_container_of(queue, struct ucm_dgram_ep, qp.recv);
+	const struct ucm_dgram_ep *ep = ucm_container_of(wq, struct ucm_dgram_ep, qp.recv);
 
-	wr->sg_list[0] = ucm_buffer_sge(ep->headers, header_offset(op->slot), UCM_GRH_SIZE);
+	ibv_wr->sg_list[0] = ucm_buffer_sge(ep->headers, header_offset(wr->slot), UCM_GRH_SIZE);
 }
 
-static void received(struct ucm_wq *queue, struct ucm_wr *op, const struct ibv_wc *wc)
+static void received(struct ucm_wq *wq, struct ucm_wr *wr, const struct ibv_wc *wc)
 {
-	const struct ucm_dgram_ep *ep = ucm_container_of(queue, struct ucm_dgram_ep, qp.recv);
+	const struct ucm_dgram_ep *ep = ucm_container_of(wq, struct ucm_dgram_ep, qp.recv);
 	const size_t len = MAX(wc->byte_len, UCM_GRH_SIZE) - UCM_GRH_SIZE;
 	struct ucm_dev *dev = ep->base.domain->dev;
 	struct ucm_path from;
 
-	if (len > op->len) {
-		op->overflow = len - op->len;
-		op->err = FI_ETRUNC;
-		op->status = IBV_WC_LOC_LEN_ERR;
-		op->peer = (struct ucm_addr){ 0 };
+	if (len > wr->len) {
+		wr->overflow = len - wr->len;
+		wr->err = FI_ETRUNC;
+		wr->status = IBV_WC_LOC_LEN_ERR;
+		wr->peer = (struct ucm_addr){ 0 };
 	}
-	op->len = len - op->overflow + ep->prefix_size;
+	wr->len = len - wr->overflow + ep->prefix_size;
 	ucm_dev_note_sender(dev, wc);
 	if ((ep->base.caps & FI_SOURCE) &&
-	    ucm_dev_path_from(dev, wc, ucm_buffer_at(ep->headers, header_offset(op->slot)), &from))
-		op->source = ucm_av_source(ep->av, &from, wc->src_qp);
+	    ucm_dev_path_from(dev, wc, ucm_buffer_at(ep->headers, header_offset(wr->slot)), &from))
+		wr->source = ucm_av_source(ep->av, &from, wc->src_qp);
 }
 
 const struct ucm_wq_ops ucm_dgram_recv_wq_ops = {

@@ -32,7 +32,7 @@ struct ucm_qp_attr ucm_ep_qp_attr(const struct ucm_ep *ep, enum ibv_qp_type type
 		.send_set = &side_swcq(&ep->tx, &ep->rx)->set,
 		.recv_set = &side_swcq(&ep->rx, &ep->tx)->set,
 		.cap = {
-			.max_send_wr = ep->tx.size + UCM_MARKERS_MAX,
+			.max_send_wr = ep->tx.size + UCM_ZERO_WRITES_MAX,
 			.max_recv_wr = ep->rx.size,
 			.max_send_sge = (uint32_t)ep->tx.iov_limit,
 			.max_recv_sge = (uint32_t)ep->rx.iov_limit,

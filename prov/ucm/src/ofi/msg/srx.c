@@ -12,15 +12,15 @@
 #include "util/log.h"
 
 /* A slot stays taken until its completion is polled, which bounds what a CQ can be sent. */
-static void slot_claim(struct ucm_srq_owner *owner, uint64_t wr_id, struct ucm_wr *op)
+static void slot_claim(struct ucm_srq_owner *owner, uint64_t wr_id, struct ucm_wr *wr)
 {
 	struct ucm_srx *srx = ucm_container_of(owner, struct ucm_srx, owner);
 	struct ucm_srx_slot *slot = &srx->slots[wr_id];
 
 	ucm_lock(&srx->lock);
-	op->context = slot->context;
-	op->buf = slot->buf;
-	op->flags = slot->flags;
+	wr->context = slot->context;
+	wr->buf = slot->buf;
+	wr->flags = slot->flags;
 	slot->next_free = srx->first_free;
 	srx->first_free = (uint32_t)wr_id;
 	ucm_unlock(&srx->lock);
