@@ -9,19 +9,6 @@
 #include "base/macros.h"
 #include "util/os.h"
 
-/*
- * An application thread that drives the agent holds a lease on the CM QP: it need not arm it,
- * nor tell anyone when it stops. The progress thread looks in when the lease ends, so this is
- * the longest that a datagram or a timer waits after the application has turned to other work.
- */
-#define LEASE (10 * UCM_MSEC)
-/*
- * An application that makes call after call will make another, so in such a burst the CM QP is
- * polled and flushed only once in a while, and each post carries several datagrams.
- */
-#define BURST_CALLS 4
-#define BATCH_TIME (4 * UCM_MSEC)
-#define BATCH_DATAGRAMS 32
 /* For this long after a datagram another is likely, and polling for it beats being woken. */
 #define SPIN_TIME UCM_MSEC
 
@@ -51,8 +38,8 @@ void ucm_agent_service(struct ucm_agent *agent)
 {
 	ucm_assert_held(&agent->lock);
 	if (!agent->dead && ucm_cm_qp_receive(&agent->cm_qp, datagram_received, agent))
-		agent->traffic_at = agent->now;
-	agent->received_at = agent->now;
+		agent->lease.traffic_at = agent->now;
+	agent->lease.received_at = agent->now;
 	if (ucm_cm_next_timer(agent->cm) <= agent->now)
 		ucm_cm_expire(agent->cm, agent->now);
 }
@@ -87,14 +74,12 @@ size_t ucm_agent_unconfirmed(struct ucm_agent *agent)
 	return ucm_cm_closing(agent->cm) + agent->unsent + !ucm_cm_qp_is_idle(&agent->cm_qp);
 }
 
-uint64_t ucm_agent_covered_until(const struct ucm_agent *agent)
+size_t ucm_agent_backlog(const struct ucm_agent *agent)
 {
-	/* Without traffic the thread does better to watch too than to keep looking in. */
-	uint64_t until = agent->traffic_at + 2 * LEASE;
+	const struct ucm_cm_qp *cm_qp = &agent->cm_qp;
 
-	if (!agent->waiters)
-		until = MIN(until, agent->progressed_at + LEASE);
-	return until > agent->now ? until : 0;
+	ucm_assert_held(&agent->lock);
+	return agent->dead || cm_qp->broken || cm_qp->recovering ? 0 : cm_qp->backlog_count;
 }
 
 static void thread_kick(struct ucm_agent *agent)
@@ -104,49 +89,40 @@ static void thread_kick(struct ucm_agent *agent)
 	agent->thread_wakes_at = 0;
 }
 
-/* Kicks the thread if it would oversleep a timer or a datagram, or has a new socket to watch. */
+/* Moving the alarm is one system call, while waking the thread takes a processor from someone. */
+static void alarm_move(struct ucm_agent *agent)
+{
+	/* The resolver's timers are the only ones that the application does not run. */
+	const uint64_t alarm =
+	        ucm_lease_alarm(&agent->lease, ucm_agent_backlog(agent), agent->thread_wakes_at,
+	                        ucm_resolver_next_timer(agent->resolver), agent->now);
+
+	if (alarm != agent->thread_wakes_at)
+		ucm_alarm_set(agent->lease_fd, alarm);
+	agent->thread_wakes_at = alarm;
+}
+
+/* Sees that the thread oversleeps no timer or datagram, and watches the resolver's socket. */
 static void thread_alert(struct ucm_agent *agent)
 {
-	const bool watched = agent->cm_qp.armed && (agent->waiters || agent->thread_watches);
+	const bool watched = agent->cm_qp.armed && (agent->lease.waiters || agent->thread_watches);
 	const uint64_t needed =
 	        watched || agent->dead ? MAX(ucm_agent_next_timer(agent), agent->now) : agent->now;
 
-	if ((needed != UCM_NEVER && agent->thread_wakes_at > needed + 2 * LEASE) ||
+	if (agent->thread_stands_aside && agent->thread_wakes_at)
+		alarm_move(agent);
+	if ((needed != UCM_NEVER && agent->thread_wakes_at > needed + 2 * UCM_LEASE_TIME) ||
+	    agent->thread_wakes_at >
+	            ucm_lease_batch_deadline(&agent->lease, ucm_agent_backlog(agent)) ||
 	    agent->resolver_fd != ucm_resolver_fd(agent->resolver))
 		thread_kick(agent);
 }
 
-/*
- * Services on an application thread, and lets the progress thread sleep on. Moving its alarm is
- * one system call, while its looking in takes a processor from this process or a neighbour.
- */
-static void service_and_renew(struct ucm_agent *agent)
-{
-	uint64_t until;
-
-	ucm_agent_service(agent);
-	agent->progressed_at = agent->now;
-	if (!agent->thread_stands_aside || !agent->thread_wakes_at)
-		return;
-	/* The resolver's timers are the only ones that the application does not run. */
-	until = MIN(ucm_agent_covered_until(agent), ucm_resolver_next_timer(agent->resolver));
-	if (until >= agent->thread_wakes_at + BATCH_TIME) {
-		ucm_alarm_set(agent->lease_fd, until);
-		agent->thread_wakes_at = until;
-	}
-}
-
-static bool may_batch(const struct ucm_agent *agent)
-{
-	return agent->now - agent->flushed_at < BATCH_TIME &&
-	       agent->cm_qp.backlog_count < BATCH_DATAGRAMS;
-}
-
 static void flush(struct ucm_agent *agent)
 {
-	agent->flushed_at = agent->now;
+	agent->lease.flushed_at = agent->now;
 	if (agent->cm_qp.backlog_count)
-		agent->traffic_at = agent->now;
+		agent->lease.traffic_at = agent->now;
 	if (!agent->dead)
 		ucm_cm_qp_flush(&agent->cm_qp);
 }
@@ -154,7 +130,7 @@ static void flush(struct ucm_agent *agent)
 void ucm_agent_flush(struct ucm_agent *agent)
 {
 	ucm_assert_held(&agent->lock);
-	if (agent->burst < BURST_CALLS || !may_batch(agent))
+	if (!ucm_lease_batch_spans_calls(&agent->lease, agent->cm_qp.backlog_count, agent->now))
 		flush(agent);
 	if (ucm_pool_next_timer(agent->pool) <= agent->now && !ucm_job_is_pending(&agent->pool_job))
 		ucm_job_submit(&agent->jobs, &agent->pool_job, false);
@@ -173,22 +149,22 @@ void ucm_agent_unlock(struct ucm_agent *agent)
 static void quick_jobs_run(struct ucm_agent *agent)
 {
 	if (!agent->cm_qp.backlog_count)
-		agent->flushed_at = agent->now;
-	agent->progressed_at = agent->now;
+		agent->lease.flushed_at = agent->now;
+	agent->lease.progressed_at = agent->now;
 	while (!TAILQ_EMPTY(&agent->jobs.quick)) {
-		if (!may_batch(agent))
+		if (!ucm_lease_batch_is_open(&agent->lease, agent->cm_qp.backlog_count, agent->now))
 			flush(agent);
 		/* Should the job stall after all, the other threads carry on. */
 		ucm_jobs_hand_over(&agent->jobs, false);
 		thread_alert(agent);
 		ucm_jobs_run_quick(&agent->jobs);
-		agent->progressed_at = agent->now;
+		agent->lease.progressed_at = agent->now;
 	}
 }
 
 static void work_and_unlock(struct ucm_agent *agent)
 {
-	if (agent->waiters)
+	if (agent->lease.waiters)
 		ucm_agent_arm(agent);
 	quick_jobs_run(agent);
 	ucm_agent_unlock(agent);
@@ -196,13 +172,8 @@ static void work_and_unlock(struct ucm_agent *agent)
 
 void ucm_agent_progress_unlock(struct ucm_agent *agent)
 {
-	/* A thread that waits meanwhile may be waiting for the answer. */
-	if (agent->waiters || agent->now - agent->progressed_at > BATCH_TIME)
-		agent->burst = 0;
-	else if (agent->burst < BURST_CALLS)
-		agent->burst++;
-	if (agent->now - agent->received_at > BATCH_TIME)
-		service_and_renew(agent);
+	if (ucm_lease_note_call(&agent->lease, agent->now))
+		ucm_agent_service(agent);
 	work_and_unlock(agent);
 }
 
@@ -214,10 +185,10 @@ bool ucm_agent_poll(struct ucm_agent *agent)
 	if (!ucm_trylock(&agent->lock))
 		return false;
 	agent->now = ucm_now();
-	service_and_renew(agent);
-	busy = agent->now - agent->traffic_at < SPIN_TIME;
+	ucm_agent_service(agent);
+	busy = agent->now - agent->lease.traffic_at < SPIN_TIME;
 	stuck = !busy && agent->handshakes;
-	agent->burst = 0;
+	agent->lease.burst = 0;
 	work_and_unlock(agent);
 	/* MPI libraries spin here on a connect, and the peer may be waiting for this processor. */
 	if (stuck)
@@ -232,8 +203,8 @@ int ucm_agent_wait_begin(struct ucm_agent *agent)
 	ucm_agent_lock(agent);
 	ucm_agent_arm(agent);
 	quick_jobs_run(agent);
-	agent->burst = 0;
-	agent->waiters++;
+	agent->lease.burst = 0;
+	agent->lease.waiters++;
 	/* Another thread may have taken the event while a job ran. */
 	ucm_agent_arm(agent);
 	fd = agent->dead ? -1 : agent->cm_qp.channel->fd;
@@ -244,7 +215,7 @@ int ucm_agent_wait_begin(struct ucm_agent *agent)
 void ucm_agent_wait_end(struct ucm_agent *agent, bool readable)
 {
 	ucm_agent_lock(agent);
-	agent->waiters--;
+	agent->lease.waiters--;
 	if (readable) {
 		ucm_cm_qp_disarm(&agent->cm_qp);
 		ucm_agent_service(agent);
@@ -257,9 +228,9 @@ void ucm_agent_yield(struct ucm_agent *agent)
 	ucm_agent_lock(agent);
 	ucm_agent_arm(agent);
 	quick_jobs_run(agent);
-	agent->burst = 0;
-	agent->progressed_at = 0;
-	if (!agent->thread_watches && !agent->waiters && !agent->dead)
+	agent->lease.burst = 0;
+	agent->lease.progressed_at = 0;
+	if (!agent->thread_watches && !agent->lease.waiters && !agent->dead)
 		thread_kick(agent);
 	ucm_agent_unlock(agent);
 }

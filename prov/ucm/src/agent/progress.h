@@ -37,7 +37,7 @@ void ucm_agent_arm(struct ucm_agent *agent);
 uint64_t ucm_agent_next_timer(struct ucm_agent *agent);
 /* Closed connections that a peer has yet to confirm, and datagrams that have yet to leave. */
 size_t ucm_agent_unconfirmed(struct ucm_agent *agent);
-/* Until when the progress thread can leave the CM QP to the application; 0 if it cannot. */
-uint64_t ucm_agent_covered_until(const struct ucm_agent *agent);
+/* The queued datagrams that the CM QP could take now. */
+size_t ucm_agent_backlog(const struct ucm_agent *agent);
 
 #endif

@@ -5,6 +5,7 @@
 
 #include "agent/agent.h"
 #include "agent/jobs.h"
+#include "agent/lease.h"
 #include "cm/cm.h"
 #include "util/lock.h"
 #include "verbs/cm_qp.h"
@@ -22,7 +23,7 @@ struct ucm_agent {
 	pthread_t thread;
 	bool has_thread;
 	atomic_bool stopping;
-	atomic_bool exiting;       /* the process is: the progress thread closes every connection */
+	atomic_bool exiting;       /* in exit(): the progress thread closes every connection */
 	atomic_size_t unconfirmed; /* it then keeps ucm_agent_unconfirmed() here */
 	atomic_bool dead;          /* the device is gone; set under the lock */
 
@@ -35,23 +36,17 @@ struct ucm_agent {
 	struct ucm_job pool_job;
 	struct ucm_job recovery_job;
 	struct ucm_job unused_ah_job;
-	struct ucm_job_group
-	        renew_group; /* of address handles, which stall on a host that is down */
+	/* Renewals of address handles, which stall on a host that is down. */
+	struct ucm_job_group renew_group;
 	struct ucm_remote_port *remotes;   /* hash by path */
 	LIST_HEAD(, ucm_agent_conn) conns; /* those that are open */
 	LIST_HEAD(, ucm_task) watchers;    /* tasks to run when the device is lost */
 	size_t handshakes; /* connections whose QP is about to be connected, or just was */
 	size_t unsent;     /* datagrams that wait for an address handle */
 
-	/* Who looks after the CM QP; see drive.c. */
-	uint64_t now;             /* read on taking the lock */
-	uint64_t progressed_at;   /* when an application thread last did */
-	uint64_t received_at;     /* when anyone last polled it */
-	uint64_t traffic_at;      /* when it last sent or received */
-	uint64_t flushed_at;      /* when its backlog was last posted or empty */
-	unsigned int burst;       /* calls in close succession since an EQ was last found empty */
-	unsigned int waiters;     /* application threads asleep on its channel */
-	bool thread_watches;      /* the progress thread is asleep on its channel */
+	uint64_t now; /* read on taking the lock */
+	struct ucm_lease lease;
+	bool thread_watches;      /* the progress thread is asleep on the CM QP's channel */
 	bool thread_stands_aside; /* it is asleep on lease_fd */
 	int resolver_fd;          /* as the progress thread last saw it */
 	uint64_t thread_wakes_at; /* 0 while it is awake or has been kicked */

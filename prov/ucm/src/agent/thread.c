@@ -60,6 +60,7 @@ static void port_changed(struct ucm_agent *agent, enum ibv_event_type type)
 static void qp_event(struct ucm_agent *agent, const struct ibv_async_event *event)
 {
 	const struct ucm_qp *qp = event->element.qp->qp_context;
+
 	if (event->element.qp == agent->cm_qp.qp)
 		agent->cm_qp.broken |= event->event_type != IBV_EVENT_COMM_EST;
 	else if (qp && qp->user)
@@ -113,13 +114,16 @@ static void async_events_read(struct ucm_agent *agent)
 /* Decides what to sleep on, and returns until when. */
 static uint64_t sleep_prepare(struct ucm_agent *agent, struct pollfd fds[FD_COUNT])
 {
-	uint64_t until = ucm_agent_covered_until(agent);
+	uint64_t until = ucm_lease_end(&agent->lease, agent->now);
 
 	agent->thread_stands_aside = until;
 	agent->thread_watches = !until && !agent->dead;
 	if (agent->thread_watches)
 		ucm_agent_arm(agent);
 	ucm_agent_flush(agent);
+	if (until)
+		until = MIN(until,
+		            ucm_lease_batch_deadline(&agent->lease, ucm_agent_backlog(agent)));
 	if (agent->thread_watches && !agent->cm_qp.armed)
 		until = agent->now + UNARMED_INTERVAL;
 
@@ -132,14 +136,14 @@ static uint64_t sleep_prepare(struct ucm_agent *agent, struct pollfd fds[FD_COUN
 		fds[i].events = POLLIN;
 		fds[i].revents = 0;
 	}
-	/* Most timers are cancelled, and the application runs the rest while it is there. */
+	/* During a lease the application's threads run the timers. */
 	return until ? until : ucm_agent_next_timer(agent);
 }
 
 static void wake_handle(struct ucm_agent *agent, const struct pollfd fds[FD_COUNT])
 {
-	/* A waiter was woken by the same datagram, and saves a hand-over if it gets it. */
-	const bool arrived = fds[FD_CHANNEL].revents && !agent->waiters;
+	/* The same datagram woke any waiter, which wants the event, so leave it to that thread. */
+	const bool arrived = fds[FD_CHANNEL].revents && !agent->lease.waiters;
 
 	ucm_count(&agent->dev.counters->thread_wakeups);
 	if (fds[FD_KICK].revents)
@@ -149,7 +153,7 @@ static void wake_handle(struct ucm_agent *agent, const struct pollfd fds[FD_COUN
 	if (fds[FD_RESOLVER].revents || ucm_resolver_next_timer(agent->resolver) <= agent->now)
 		ucm_resolver_progress(agent->resolver, agent->now);
 	if (fds[FD_CHANNEL].revents)
-		agent->traffic_at = agent->now;
+		agent->lease.traffic_at = agent->now;
 	if (arrived)
 		ucm_cm_qp_disarm(&agent->cm_qp);
 	if (arrived || ucm_cm_next_timer(agent->cm) <= agent->now)

@@ -1,0 +1,62 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+#include "agent/lease.h"
+
+#include "base/macros.h"
+
+/* This many calls, each within BURST_GAP of the last, predict another. */
+#define BURST_CALLS 4
+#define BURST_GAP (4 * UCM_MSEC)
+/* Less than UCM_BATCH_WAIT_MAX, so that during a burst a call posts the batch before the alarm. */
+#define BATCH_TIME (3 * UCM_MSEC)
+#define BATCH_DATAGRAMS 32
+
+bool ucm_lease_note_call(struct ucm_lease *lease, uint64_t now)
+{
+	/* Do not batch while a thread is blocked on an EQ: it may need the reply to a datagram. */
+	if (lease->waiters || now - lease->progressed_at > BURST_GAP)
+		lease->burst = 0;
+	else if (lease->burst < BURST_CALLS)
+		lease->burst++;
+	return now - lease->received_at > BURST_GAP;
+}
+
+bool ucm_lease_batch_is_open(const struct ucm_lease *lease, size_t backlog, uint64_t now)
+{
+	return now - lease->flushed_at < BATCH_TIME && backlog < BATCH_DATAGRAMS;
+}
+
+bool ucm_lease_batch_spans_calls(const struct ucm_lease *lease, size_t backlog, uint64_t now)
+{
+	return lease->burst == BURST_CALLS && ucm_lease_batch_is_open(lease, backlog, now);
+}
+
+uint64_t ucm_lease_batch_deadline(const struct ucm_lease *lease, size_t backlog)
+{
+	return backlog ? lease->flushed_at + UCM_BATCH_WAIT_MAX : UCM_NEVER;
+}
+
+uint64_t ucm_lease_end(const struct ucm_lease *lease, uint64_t now)
+{
+	/* Without traffic, sleeping on the channel costs less than waking after every lease. */
+	uint64_t end = lease->traffic_at + 2 * UCM_LEASE_TIME;
+
+	if (!lease->waiters)
+		end = MIN(end, lease->progressed_at + UCM_LEASE_TIME);
+	return end > now ? end : 0;
+}
+
+uint64_t ucm_lease_alarm(const struct ucm_lease *lease, size_t backlog, uint64_t alarm,
+                         uint64_t latest, uint64_t now)
+{
+	const uint64_t deadline = ucm_lease_batch_deadline(lease, backlog);
+
+	if (alarm > deadline)
+		return deadline;
+	/* Only polling renews the lease: a run of quick jobs serves no timer. */
+	latest = MIN(latest, lease->received_at + UCM_LEASE_TIME);
+	latest = MIN(latest, MIN(ucm_lease_end(lease, now), deadline));
+	/* The next call of a burst would only move the alarm back. */
+	if (lease->burst == BURST_CALLS)
+		latest = MIN(latest, lease->flushed_at + UCM_BATCH_WAIT_MAX);
+	return latest >= alarm + BATCH_TIME ? latest : alarm;
+}
