@@ -1,8 +1,9 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /*
- * The engine of the native FI_EP_RDM endpoint: reliable, ordered messages over datagrams, and
- * their matching. It does no I/O and takes no lock. Its host gives it a datagram or a call, and it
- * answers through struct ucm_rdm_actions. docs/rdm-protocol.md describes what it sends.
+ * The engine of the native FI_EP_RDM endpoint: reliable, ordered messages, their matching, RMA and
+ * atomics, over datagrams and over RC connections to the busy peers. It does no I/O and takes no
+ * lock. Its host gives it a packet or a call, and it answers through struct ucm_rdm_actions.
+ * docs/rdm-protocol.md describes what it sends.
  *
  * The host serialises all calls. Any call may run actions before it returns, and an action never
  * calls back into the engine, except for the functions that take const pointers. Times are
@@ -13,12 +14,21 @@
  * The host's progress loop, which must also run while the program computes:
  *
  *	for each datagram that has arrived: ucm_rdm_receive(), then post its buffer again
+ *	for each packet from the shared receive queue: ucm_rdm_conn_receive(), likewise
  *	take back the send buffers whose work requests have completed
+ *	for each RDMA read or write that has completed: ucm_rdm_transferred()
  *	ucm_rdm_flush()
  *	if the time is past ucm_rdm_next_timer(): ucm_rdm_expire()
  *
  * The engine keeps no buffer of the host's: it builds a packet again to resend it. So a silent peer
  * holds no registered memory, and the default depths take 5.3 MB at an MTU of 4096.
+ *
+ * Operations to one peer keep these orders, on both paths and across a change of path. An atomic
+ * counts as a read and a write, and is never longer than UCM_RDM_ORDER_MAX.
+ *
+ *	SAS, SAW, RAW, WAW	at any size
+ *	RAR, WAR, SAR		if the first, the read, is of at most UCM_RDM_ORDER_MAX bytes
+ *	RAS, WAS		not kept: the message is matched first, but its data may come later
  */
 #ifndef UCM_RDM_H
 #define UCM_RDM_H
@@ -37,6 +47,13 @@
 #define UCM_RDM_MTU_MAX 4096
 #define UCM_RDM_EAGER_MAX 65536
 #define UCM_RDM_SIZE_MAX (UINT64_C(1) << 38)
+#define UCM_RDM_ATOMIC_MAX 4096 /* bytes at the target, whatever the MTU */
+#define UCM_RDM_ORDER_MAX 4096
+#define UCM_RDM_REQUESTS_MAX 1024 /* reads, writes and atomics under way to one peer */
+#define UCM_RDM_TOKEN_MAX 64
+#define UCM_RDM_COOKIE_SIZE 12
+#define UCM_RDM_HEADROOM 192 /* no packet has more before its payload */
+#define UCM_RDM_CONN_PACKET_MAX (UCM_RDM_EAGER_MAX + UCM_RDM_HEADROOM)
 
 /* What a host should use unless it is told otherwise. */
 #define UCM_RDM_DEFAULT_RECV_DEPTH 1024
@@ -44,6 +61,7 @@
 #define UCM_RDM_DEFAULT_EAGER_SIZE 16384
 #define UCM_RDM_DEFAULT_QUEUE_SIZE 1024
 #define UCM_RDM_DEFAULT_UNEXPECTED (UINT64_C(64) << 20)
+#define UCM_RDM_DEFAULT_CONN_PACKET (UCM_RDM_DEFAULT_EAGER_SIZE + UCM_RDM_HEADROOM)
 
 struct ucm_rdm;
 
@@ -95,6 +113,96 @@ struct ucm_rdm_send {
 	bool tagged;
 	bool has_data;
 	bool inject; /* copy the data whatever the level; at most eager_size */
+	/*
+	 * This operation, and all later ones to the peer, wait until the earlier ones have
+	 * completed. A fenced send is at least UCM_RDM_DELIVERY_COMPLETE.
+	 */
+	bool fence;
+};
+
+/*
+ * A read or a write of one remote range, which is as long as the iovecs. It completes through the
+ * sent action once it has been applied, injected or not: with -EACCES if the target's host would
+ * not map the range. One of no bytes maps nothing, and succeeds.
+ */
+struct ucm_rdm_rma {
+	struct ucm_rdm_peer *peer;
+	const struct iovec *iov;
+	size_t iov_count;
+	uint64_t addr;
+	uint64_t key;
+	uint64_t data;
+	void *context;
+	uint64_t cookie;
+	bool has_data; /* not for a read */
+	bool inject;   /* copy the data of a write; at most eager_size */
+	bool fence;
+};
+
+/*
+ * The operand is in the iovecs of @rma. It and the values to compare are always copied. Each of the
+ * three is absent if its count is 0, and those that are present have one length. It completes as a
+ * write does, or with -EOPNOTSUPP if the target's host refused it.
+ */
+struct ucm_rdm_atomic {
+	struct ucm_rdm_rma rma;
+	const struct iovec *compare;
+	size_t compare_count;
+	const struct iovec *result;
+	size_t result_count;
+	uint8_t datatype; /* these two mean nothing to the engine */
+	uint8_t op;
+};
+
+enum ucm_rdm_access {
+	UCM_RDM_REMOTE_READ = 1,
+	UCM_RDM_REMOTE_WRITE = 2,
+};
+
+/*
+ * An atomic at its target. All of it is the peer's word, so the host checks that the op and the
+ * datatype exist, that @len is whole elements, and that the op has just the parts that it needs.
+ * The range was mapped for writing only if there is an operand. The three buffers are aligned as by
+ * malloc(); @target is wherever the peer said.
+ */
+struct ucm_rdm_operands {
+	void *target;
+	const void *operand; /* each of these three is NULL or has @len bytes */
+	const void *compare;
+	void *result; /* for the values before the operation */
+	size_t len;   /* not 0 */
+	uint8_t datatype;
+	uint8_t op;
+};
+
+/* A peer's write or atomic that has been applied whole. */
+struct ucm_rdm_applied {
+	struct ucm_rdm_peer *peer;
+	uint64_t addr;
+	uint64_t key;
+	uint64_t len;
+	uint64_t data;
+	bool has_data;
+	bool atomic;
+};
+
+/* A buffer that is registered for the peer's adapter. */
+struct ucm_rdm_region {
+	void *handle; /* the host's */
+	uint64_t addr;
+	uint32_t rkey;
+};
+
+/* One RDMA read into @buf, or one RDMA write from it. */
+struct ucm_rdm_transfer {
+	void *buf;
+	size_t len; /* not 0 */
+	uint64_t remote_addr;
+	uint32_t rkey;
+	bool write;
+	/* @buf has just come from the map action with @key. Otherwise it is in a receive. */
+	bool mapped;
+	uint64_t key;
 };
 
 struct ucm_rdm_recv {
@@ -150,6 +258,13 @@ enum ucm_rdm_state {
 	UCM_RDM_CLOSING,
 };
 
+enum ucm_rdm_path {
+	UCM_RDM_PATH_UD,
+	UCM_RDM_PATH_CONNECTING, /* on UD meanwhile */
+	UCM_RDM_PATH_RC,
+	UCM_RDM_PATH_LEAVING, /* on UD again; the connection still exists */
+};
+
 /* A peer as an operator sees it. */
 struct ucm_rdm_peer_status {
 	uint32_t slot; /* small, dense, and unique among the peers that exist */
@@ -159,6 +274,7 @@ struct ucm_rdm_peer_status {
 	uint32_t in_flight;  /* packets */
 	uint32_t queued;     /* messages and requests that are not acknowledged */
 	uint32_t timeouts;   /* in a row */
+	enum ucm_rdm_path path;
 };
 
 struct ucm_rdm_status {
@@ -168,6 +284,7 @@ struct ucm_rdm_status {
 	size_t posted;       /* receives */
 	size_t unexpected;   /* messages */
 	uint64_t unexpected_bytes;
+	size_t connections; /* that count against the cap: all whose path is not UD */
 };
 
 /* Pointers passed to an action are valid only during it, but for the peer. */
@@ -232,13 +349,80 @@ struct ucm_rdm_actions {
 	 */
 	void (*peer_close)(void *host, struct ucm_rdm_peer *peer);
 
-	/* Every send gets this, an injected one too, so that the host can count it. */
+	/* Every send, read, write and atomic gets this, an injected one too, for the counters. */
 	void (*sent)(void *host, void *context, uint64_t cookie, int err);
 	void (*received)(void *host, const struct ucm_rdm_completion *completion);
 
-	/* Optional. A peer changed state or timed out. */
+	/* Optional. A peer changed its state or its path, or timed out. */
 	void (*trace)(void *host, struct ucm_rdm_peer *peer,
 	              const struct ucm_rdm_peer_status *status);
+
+	/*
+	 * The target of RMA and atomics. Each is optional; without it the peer's operation fails.
+	 *
+	 * Returns where the range is, or NULL unless one region has all of it and allows all of
+	 * @access. @len is not 0, and @addr + @len does not wrap. Asked for the whole range first,
+	 * and again for each packet. The memory must stay until the call into the engine returns.
+	 * It may come between @buffer and @transmit, or their like for a connection.
+	 */
+	void *(*map)(void *host, uint64_t key, uint64_t addr, uint64_t len, unsigned int access);
+	/* Applies it, or returns false and changes nothing. Comes once, whatever is resent. */
+	bool (*atomic)(void *host, const struct ucm_rdm_operands *operands);
+	/* For remote CQ data. Comes in the order in which the peer made its calls. */
+	void (*applied)(void *host, const struct ucm_rdm_applied *applied);
+
+	/*
+	 * Connections: all five, or a max_conns of 0. One side invites over UD and the other
+	 * connects. @conn is the host's handle for one RC QP, and is not NULL. No failure here
+	 * shows to the program. An error of -ENOSPC, from these or to ucm_rdm_conn_down(), means a
+	 * lack of QPs: it pauses promotion for all peers, and any other error for that peer alone.
+	 *
+	 * Writes what @peer needs to connect here, up to UCM_RDM_TOKEN_MAX bytes, and returns their
+	 * number or an error. It reserves nothing, so one listener and one token can serve all.
+	 */
+	int (*listen)(void *host, struct ucm_rdm_peer *peer, void *token);
+	/*
+	 * Begins to connect to @token, which is unchecked, with the UCM_RDM_COOKIE_SIZE bytes of
+	 * @cookie as private data. Sets *@conn, or returns an error. The host later calls
+	 * ucm_rdm_conn_up() or ucm_rdm_conn_down().
+	 */
+	int (*connect)(void *host, struct ucm_rdm_peer *peer, const void *token, size_t token_len,
+	               const void *cookie, void **conn);
+	/*
+	 * Comes once for each @conn, in any state, also inside ucm_rdm_conn_down() and destroy.
+	 * On return the QP must touch no buffer of the program's: move it to the error state. The
+	 * host reports nothing more about it, transfers included. Its packets that are already in
+	 * the shared queue may be passed in or dropped.
+	 */
+	void (*disconnect)(void *host, void *conn);
+	/*
+	 * As @buffer, for a packet of at most @len bytes, which is at most conn_packet. NULL holds
+	 * up this connection alone, until ucm_rdm_flush(). The engine does not limit the packets on
+	 * a connection to any queue's depth: QPs retry RNR for ever, and the host gives each only a
+	 * share of its buffers, since a stopped peer keeps them.
+	 */
+	void *(*conn_buffer)(void *host, void *conn, size_t len);
+	/* Sends it once and in order, or else the host later calls ucm_rdm_conn_down(). */
+	void (*conn_transmit)(void *host, void *conn, void *buffer, size_t len);
+
+	/*
+	 * RDMA: all three or none. It serves operations over eager_size with one iovec, to a peer
+	 * that is connected. After any error the bytes go in packets.
+	 *
+	 * Registers a buffer that the peer's adapter will read or write, as @access says. The host
+	 * refuses one that is longer than a work request can be.
+	 */
+	int (*reg)(void *host, void *buf, size_t len, unsigned int access,
+	           struct ucm_rdm_region *region);
+	/* Comes before the operation's completion. */
+	void (*dereg)(void *host, void *handle);
+	/*
+	 * Posts it on @conn, registering the local buffer if need be. Returns 0 and later calls
+	 * ucm_rdm_transferred(), or ucm_rdm_conn_down() if it fails; -EAGAIN to be asked again in
+	 * ucm_rdm_flush(); or another error. A mapped region must not be touched once it is closed:
+	 * the close may wait, or break the QP.
+	 */
+	int (*transfer)(void *host, void *conn, const struct ucm_rdm_transfer *transfer);
 };
 
 struct ucm_rdm_config {
@@ -257,6 +441,15 @@ struct ucm_rdm_config {
 	uint32_t max_peers;
 	uint32_t max_unused;
 	uint64_t *counters; /* UCM_RDM_COUNTERS of them, the host's; see rdm/counters.h */
+
+	uint32_t max_conns; /* the cap on connections; 0 for none */
+	/* Bytes of a receive in the shared queue, from the MTU to UCM_RDM_CONN_PACKET_MAX. */
+	uint32_t conn_packet;
+	/* The rest are 0 for the defaults in docs/rdm-protocol.md. */
+	uint32_t promote_after;  /* recent operations to a peer, up to 1024; 1 is at the first */
+	uint32_t max_connecting; /* handshakes at once */
+	/* Milliseconds idle before a connection may be evicted. The pauses scale with it. */
+	uint32_t conn_idle;
 };
 
 /*
@@ -310,10 +503,14 @@ void ucm_rdm_probed(struct ucm_rdm *rdm, struct ucm_rdm_peer *peer, enum ucm_rdm
 
 /*
  * Messages to one peer are matched in the order of these calls, and may complete in another.
- * -EAGAIN ends with progress alone, without any receive at the peer. -EMSGSIZE past a size limit,
- * -EINVAL for too many iovecs, -ENOMEM.
+ * -EAGAIN ends with progress alone, without any receive at the peer, unless a fence waits for a
+ * send that needs one. -EMSGSIZE past a size limit, -EINVAL for too many iovecs, -ENOMEM.
  */
 int ucm_rdm_send(struct ucm_rdm *rdm, const struct ucm_rdm_send *send);
+/* These fail as a send does. An atomic whose parts differ in length gives -EINVAL. */
+int ucm_rdm_write(struct ucm_rdm *rdm, const struct ucm_rdm_rma *write);
+int ucm_rdm_read(struct ucm_rdm *rdm, const struct ucm_rdm_rma *read);
+int ucm_rdm_atomic(struct ucm_rdm *rdm, const struct ucm_rdm_atomic *atomic);
 /* There is no limit on posted receives. A directed one stays posted if its peer fails. */
 int ucm_rdm_recv(struct ucm_rdm *rdm, const struct ucm_rdm_recv *recv);
 /* Cancels the oldest posted receive with @context. -ENOENT if none: it may have matched. */
@@ -336,10 +533,31 @@ int ucm_rdm_recv_claimed(struct ucm_rdm *rdm, const struct ucm_rdm_recv *recv);
 /* Drops it instead, with no completion. */
 int ucm_rdm_discard_claimed(struct ucm_rdm *rdm, void *context, struct ucm_rdm_message *message);
 
+/*
+ * What the host tells of connections. As with ucm_rdm_receive(), what these have to send waits for
+ * ucm_rdm_flush(). A peer has one connection at most, and stays valid until its disconnect action.
+ *
+ * A request has come with @cookie as its private data, of which a longer one's tail is ignored.
+ * Returns the peer, and then @conn is its connection, as after the connect action. NULL means that
+ * nobody was invited with it, and the host rejects. A host that cannot make a QP takes the peer all
+ * the same, and then calls ucm_rdm_conn_down() with -ENOSPC.
+ */
+struct ucm_rdm_peer *ucm_rdm_conn_accept(struct ucm_rdm *rdm, const void *cookie, size_t len,
+                                         void *conn);
+/* The QP can send. */
+void ucm_rdm_conn_up(struct ucm_rdm *rdm, struct ucm_rdm_peer *peer);
+/* It was refused, has timed out or broken, or the peer closed it. The session goes on over UD. */
+void ucm_rdm_conn_down(struct ucm_rdm *rdm, struct ucm_rdm_peer *peer, int err);
+/* A packet from any connection, up or not. It names its peer itself. */
+void ucm_rdm_conn_receive(struct ucm_rdm *rdm, const void *packet, size_t len);
+/* The oldest transfer on the peer's connection has succeeded. */
+void ucm_rdm_transferred(struct ucm_rdm *rdm, struct ucm_rdm_peer *peer);
+
 void ucm_rdm_status(const struct ucm_rdm *rdm, struct ucm_rdm_status *status);
 void ucm_rdm_peer_status(const struct ucm_rdm_peer *peer, struct ucm_rdm_peer_status *status);
 /* Walks the peers, from a *@cursor of 0 until it returns NULL. */
 struct ucm_rdm_peer *ucm_rdm_peer_next(const struct ucm_rdm *rdm, uint32_t *cursor);
 const char *ucm_rdm_state_name(enum ucm_rdm_state state);
+const char *ucm_rdm_path_name(enum ucm_rdm_path path);
 
 #endif
