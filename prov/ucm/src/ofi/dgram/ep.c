@@ -161,6 +161,15 @@ static struct fi_ops_ep dgram_opt_ops = {
 	.tx_size_left = ucm_no_size_left,
 };
 
+/* As fi_getinfo() reports it: the GID's interface may have a smaller MTU than the port. */
+static size_t datagram_limit(struct ucm_dev *dev)
+{
+	struct ucm_port port;
+
+	ucm_dev_snapshot(dev, &port);
+	return ucm_mtu_bytes(port.state.gids[0].mtu);
+}
+
 static int attr_apply(struct ucm_dgram_ep *ep, const struct fi_info *info)
 {
 	struct ucm_ep *base = &ep->base;
@@ -170,7 +179,7 @@ static int attr_apply(struct ucm_dgram_ep *ep, const struct fi_info *info)
 		return ucm_fail(-FI_EINVAL, "a datagram endpoint has its own receive queue");
 	base->fid.ops = &dgram_opt_ops;
 	base->fid.cm = &ucm_dgram_cm_ops;
-	base->max_msg_size = ucm_mtu_bytes(ucm_dev_port_attr(base->domain->dev).active_mtu);
+	base->max_msg_size = datagram_limit(base->domain->dev);
 	ep->prefix_size = info->mode & FI_MSG_PREFIX ? UCM_GRH_SIZE : 0;
 	ep->qp.recv.ops = &ucm_dgram_recv_wq_ops;
 	TAILQ_INIT(&ep->handshakes);
