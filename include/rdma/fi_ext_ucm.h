@@ -62,6 +62,31 @@ struct fi_ucm_alt_path {
 #define FI_UCM_PATH_MIGRATED (FI_UCM_ALT_PATH_DONE + 1)
 
 /*
+ * The cause in the prov_errno of an error entry: an enum fi_ucm_cause on an EQ, and an enum
+ * ibv_wc_status on a CQ. The other bits let fi_eq_strerror() and fi_cq_strerror() name the peer.
+ */
+#define FI_UCM_CAUSE(prov_errno) ((prov_errno)&0xff)
+
+/* Why a connection was not made, or a listener or datagram endpoint failed. More may be added. */
+enum fi_ucm_cause {
+	FI_UCM_CAUSE_DISCONNECTED = 1,   /* the peer connected, and closed at once */
+	FI_UCM_CAUSE_REJECTED = 2,       /* by the peer's application */
+	FI_UCM_CAUSE_NO_LISTENER = 3,    /* the peer's process has no listener for this request */
+	FI_UCM_CAUSE_CANCELLED = 4,      /* the peer gave up during the handshake */
+	FI_UCM_CAUSE_PEER_FAILED = 5,    /* the peer could not set up its side */
+	FI_UCM_CAUSE_INCOMPATIBLE = 6,   /* endpoint type or read depth cannot be agreed */
+	FI_UCM_CAUSE_TIMED_OUT = 7,      /* no answer by the deadline */
+	FI_UCM_CAUSE_PEER_DEAD = 8,      /* the peer stopped answering */
+	FI_UCM_CAUSE_PEER_RESTARTED = 9, /* another process has the peer's address */
+	FI_UCM_CAUSE_QP_FAILED = 10,     /* the local QP failed */
+	FI_UCM_CAUSE_SHUTDOWN = 64,      /* by this side */
+	FI_UCM_CAUSE_NO_SERVICE = 65,    /* the host has no listener on that port */
+	FI_UCM_CAUSE_NO_HOST = 66,       /* the host does not answer the look-up */
+	FI_UCM_CAUSE_LOCAL = 67,         /* this side could not start the handshake */
+	FI_UCM_CAUSE_DEVICE_GONE = 68,   /* the adapter was removed or has failed */
+};
+
+/*
  * A datagram endpoint shakes hands with many peers, so its events say which one they are about.
  * This structure starts the data of its FI_CONNECTED events and the err_data of its error
  * events. The peer's private data follows it. Copy it out: event data need not be aligned.

@@ -60,7 +60,7 @@ static int hwcq_create(struct ucm_hwcq_set *set, uint64_t entries, bool shared,
 		return -ENOMEM;
 	hwcq->shared = shared;
 	ucm_assert_may_block();
-	hwcq->cq = ibv_create_cq(set->dev->context, size, hwcq, set->channel, 0);
+	hwcq->cq = ibv_create_cq(set->dev->context, size, hwcq, set->channel, set->comp_vector);
 	if (!hwcq->cq)
 		err = ucm_verbs_error("ibv_create_cq", errno);
 	else if (set->channel) /* a thread may be asleep on the channel already */

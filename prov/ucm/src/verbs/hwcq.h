@@ -21,7 +21,11 @@ struct ucm_hwcq {
 struct ucm_hwcq_set {
 	struct ucm_dev *dev;
 	struct ibv_comp_channel *channel; /* NULL if nothing can wait on the set */
-	struct ucm_lock lock;             /* serialises reservations */
+	int comp_vector; /* 0, unless the owner sets it before the first reservation */
+	/* Set by the owner. Takes every completion that the set holds. Call it with no lock of a
+	 * CQ. */
+	void (*drain)(struct ucm_hwcq_set *set);
+	struct ucm_lock lock; /* serialises reservations */
 	struct ucm_hwcq *_Atomic hwcqs;
 };
 

@@ -105,6 +105,16 @@ static ssize_t cq_read(struct fid_cq *fid, void *buf, size_t count)
 	return cq_readfrom(fid, buf, count, NULL);
 }
 
+/* From API 1.20 the entry ends with src_addr, which older headers lack. */
+static void source_write(const struct ucm_cq *cq, fi_addr_t source, struct fi_cq_err_entry *out)
+{
+	const size_t offset =
+	        offsetof(struct fi_cq_err_entry, err_data_size) + sizeof(out->err_data_size);
+
+	if (FI_VERSION_GE(cq->domain->fabric->fid.api_version, FI_VERSION(1, 20)))
+		memcpy((char *)out + offset, &source, sizeof(source));
+}
+
 static ssize_t cq_readerr(struct fid_cq *fid, struct fi_cq_err_entry *out, uint64_t flags)
 {
 	struct ucm_cq *cq = ucm_container_of(fid, struct ucm_cq, fid);
@@ -131,6 +141,7 @@ static ssize_t cq_readerr(struct fid_cq *fid, struct fi_cq_err_entry *out, uint6
 			out->err_data = NULL;
 		if (has_size)
 			out->err_data_size = 0;
+		source_write(cq, wr->source, out);
 		done_remove(&cq->swcq);
 		ret = 1;
 	}
@@ -270,8 +281,8 @@ static const char *cq_strerror(struct fid_cq *fid, int prov_errno, const void *e
 	const char *text;
 
 	ucm_swcq_lock(&cq->swcq);
-	text = ucm_error_log_text(&cq->error_log, prov_errno,
-	                          status_text(ucm_error_cause(prov_errno)), buf, len);
+	text = ucm_error_log_text(&cq->error_log, prov_errno, status_text(FI_UCM_CAUSE(prov_errno)),
+	                          buf, len);
 	ucm_swcq_unlock(&cq->swcq);
 	return text;
 }
@@ -357,6 +368,18 @@ static void send_check_schedule(struct ucm_swcq *swcq)
 	ucm_task_schedule(&cq->send_check, ucm_send_check_due(cq->domain->dev, ucm_now()));
 }
 
+static int comp_vector_choose(const struct ucm_dev *dev, const struct fi_cq_attr *attr)
+{
+	const int count = dev->context->num_comp_vectors;
+
+	if (!(attr->flags & FI_AFFINITY))
+		return 0;
+	if (attr->signaling_vector < 0 || attr->signaling_vector >= count)
+		return ucm_fail(-FI_EINVAL, "signaling_vector is %d, but %s has vectors 0 to %d",
+		                attr->signaling_vector, dev->port.device, count - 1);
+	return attr->signaling_vector;
+}
+
 int ucm_cq_open(struct fid_domain *domain, struct fi_cq_attr *attr, struct fid_cq **fid,
                 void *context)
 {
@@ -368,13 +391,16 @@ int ucm_cq_open(struct fid_domain *domain, struct fi_cq_attr *attr, struct fid_c
 		[FI_CQ_FORMAT_TAGGED] = sizeof(struct fi_cq_tagged_entry),
 	};
 	struct ucm_cq *cq;
-	int err;
+	int comp_vector, err;
 	UCM_DEFER_CANCEL;
 
 	if (!attr || !fid || (size_t)attr->format >= ARRAY_SIZE(entry_sizes))
 		return ucm_fail(-FI_EINVAL, "a CQ needs a known format and a place for its fid");
 	if (attr->flags & ~FI_AFFINITY)
 		return ucm_fail(-FI_EBADFLAGS, "the CQ has flags that are not supported");
+	comp_vector = comp_vector_choose(ucm_domain_of(domain)->dev, attr);
+	if (comp_vector < 0)
+		return comp_vector;
 	cq = calloc(1, sizeof(*cq));
 	if (!cq)
 		return -FI_ENOMEM;
@@ -391,6 +417,7 @@ int ucm_cq_open(struct fid_domain *domain, struct fi_cq_attr *attr, struct fid_c
 	cq->wait_obj = attr->wait_obj;
 	cq->entry_size = entry_sizes[attr->format];
 	cq->wait_fd = -1;
+	cq->swcq.set.comp_vector = comp_vector;
 	cq->swcq.needs_context = cq->domain->under_rxm;
 	cq->swcq.schedule_check = send_check_schedule;
 	ucm_task_init(&cq->send_check, cq->domain->agent, send_check_run);

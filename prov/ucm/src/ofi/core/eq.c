@@ -294,7 +294,7 @@ static const char *eq_strerror(struct fid_eq *fid, int prov_errno, const void *e
 
 	ucm_lock(&eq->lock);
 	text = ucm_error_log_text(&eq->error_log, prov_errno,
-	                          ucm_cause_text(ucm_error_cause(prov_errno)), buf, len);
+	                          ucm_cause_text(FI_UCM_CAUSE(prov_errno)), buf, len);
 	ucm_unlock(&eq->lock);
 	return text;
 }

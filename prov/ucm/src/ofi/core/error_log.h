@@ -1,11 +1,13 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /*
- * Lets fi_eq_strerror() and fi_cq_strerror() name the peer. err_data is spoken for, since it
- * carries a reject's bytes, so prov_errno holds the cause and a serial number that finds the
- * peer among the errors last read. Guarded by its queue's lock.
+ * Lets fi_eq_strerror() and fi_cq_strerror() name the peer. err_data carries a reject's private
+ * data, so prov_errno holds the cause and a serial number, which finds the peer among the errors
+ * last read. Guarded by its queue's lock.
  */
 #ifndef UCM_OFI_CORE_ERROR_LOG_H
 #define UCM_OFI_CORE_ERROR_LOG_H
+
+#include <rdma/fi_ext_ucm.h>
 
 #include "util/addr.h"
 
@@ -22,11 +24,6 @@ struct ucm_error_log {
 
 /* Returns the prov_errno for @cause, which is below 256. A @peer of zeros is unknown. */
 int ucm_error_log_add(struct ucm_error_log *log, int cause, const struct ucm_addr *peer);
-
-static inline int ucm_error_cause(int prov_errno)
-{
-	return prov_errno & 0xff;
-}
 
 /* The result of a strerror call whose cause reads @cause. Without @buf, valid until the next. */
 const char *ucm_error_log_text(struct ucm_error_log *log, int prov_errno, const char *cause,

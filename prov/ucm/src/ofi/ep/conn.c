@@ -8,6 +8,24 @@
 
 _Static_assert(FI_UCM_CM_DATA_SIZE == UCM_CM_DATA_MAX, "the public limit is the protocol's");
 
+#define SAME_CAUSE(prefix, name) \
+	_Static_assert((int)prefix##name == (int)FI_UCM_CAUSE_##name, "prov_errno is public")
+SAME_CAUSE(UCM_CM_, DISCONNECTED);
+SAME_CAUSE(UCM_CM_, REJECTED);
+SAME_CAUSE(UCM_CM_, NO_LISTENER);
+SAME_CAUSE(UCM_CM_, CANCELLED);
+SAME_CAUSE(UCM_CM_, PEER_FAILED);
+SAME_CAUSE(UCM_CM_, INCOMPATIBLE);
+SAME_CAUSE(UCM_CM_, TIMED_OUT);
+SAME_CAUSE(UCM_CM_, PEER_DEAD);
+SAME_CAUSE(UCM_CM_, PEER_RESTARTED);
+SAME_CAUSE(UCM_CM_, QP_FAILED);
+SAME_CAUSE(UCM_CAUSE_, SHUTDOWN);
+SAME_CAUSE(UCM_CAUSE_, NO_SERVICE);
+SAME_CAUSE(UCM_CAUSE_, NO_HOST);
+SAME_CAUSE(UCM_CAUSE_, LOCAL);
+SAME_CAUSE(UCM_CAUSE_, DEVICE_GONE);
+
 void ucm_ep_conn_put(struct ucm_ep_conn *conn)
 {
 	if (atomic_fetch_sub(&conn->refs, 1) > 1)
