@@ -13,6 +13,8 @@
 #include "verbs/qp.h"
 
 #define DEFAULT_CAP 32
+/* QPs in timewait hold locked memory, so there are at most this many, or the cap if greater. */
+#define TIMEWAIT_CAP_MIN 256
 /* Spares are made ahead of demand at the rate of one for this many QPs asked for. */
 #define GETS_PER_SPARE 8
 /* Spares are made only after this long without a get, so as not to slow a connection storm. */
@@ -31,6 +33,7 @@ struct ucm_bucket {
 	size_t idle_count; /* on any of the three lists */
 	size_t used_count;
 	size_t gets;
+	size_t unfit; /* gets that found a full pool, with every ready QP bound elsewhere */
 	size_t busy;  /* verbs calls in progress outside the lock */
 	bool starved; /* making a spare failed; cleared by the next get */
 };
@@ -47,6 +50,8 @@ struct ucm_pool {
 	pthread_cond_t not_busy;
 	TAILQ_HEAD(, ucm_bucket) buckets; /* the one last asked for comes first */
 	size_t ready_count;
+	size_t timewait_count;
+	uint64_t timewait_serial;
 	uint64_t last_get;
 	bool working; /* ucm_pool_work() is in a verbs call */
 	uint64_t works_ended;
@@ -102,11 +107,19 @@ static int hwcqs_reserve(const struct ucm_qp_attr *qp_attr, struct ucm_qp *qp)
 	                                  &qp->recv_hwcq);
 }
 
+/* mlx5 drops a QP's unread completions at a reset or destroy, which would lose shared receives. */
+static void shared_receives_collect(const struct ucm_qp_attr *qp_attr)
+{
+	if (qp_attr->srq)
+		qp_attr->recv_set->drain(qp_attr->recv_set);
+}
+
 /* Undoes as much of qp_create() as was done. */
 static void qp_destroy(struct ucm_pool *pool, const struct ucm_qp_attr *qp_attr, struct ucm_qp *qp)
 {
 	ucm_assert_may_block();
 	if (qp->qp) {
+		shared_receives_collect(qp_attr);
 		ibv_destroy_qp(qp->qp);
 		ucm_count(&pool->dev->counters->qp_destroyed);
 	}
@@ -175,6 +188,9 @@ static void bucket_add(struct ucm_pool *pool, struct qp_list *list, struct ucm_q
 	if (list == &qp->bucket->ready) {
 		qp->bucket->ready_count++;
 		pool->ready_count++;
+	} else if (list == &qp->bucket->timewait) {
+		qp->timewait_serial = ++pool->timewait_serial;
+		pool->timewait_count++;
 	}
 }
 
@@ -187,7 +203,23 @@ static struct ucm_qp *bucket_take(struct ucm_pool *pool, struct qp_list *list, s
 	if (list == &qp->bucket->ready) {
 		qp->bucket->ready_count--;
 		pool->ready_count--;
+	} else if (list == &qp->bucket->timewait) {
+		pool->timewait_count--;
 	}
+	return qp;
+}
+
+static bool qp_reaches(const struct ucm_qp *qp, const uint8_t *dest)
+{
+	return !dest || !qp->bound || !memcmp(qp->dest, dest, sizeof(qp->dest));
+}
+
+static struct ucm_qp *qp_find(const struct qp_list *list, const uint8_t *dest)
+{
+	struct ucm_qp *qp = TAILQ_FIRST(list);
+
+	while (qp && !qp_reaches(qp, dest))
+		qp = TAILQ_NEXT(qp, link);
 	return qp;
 }
 
@@ -248,9 +280,27 @@ static struct ucm_bucket *bucket_with_dirty(const struct ucm_pool *pool)
 	return bucket;
 }
 
+/* The bucket of the QP that has been in timewait longest, if too many are. */
+static struct ucm_bucket *bucket_over_timewait(const struct ucm_pool *pool)
+{
+	const struct ucm_qp *oldest = NULL;
+	const struct ucm_bucket *bucket;
+
+	if (pool->timewait_count <= MAX(pool->cap, TIMEWAIT_CAP_MIN))
+		return NULL;
+	TAILQ_FOREACH(bucket, &pool->buckets, link) {
+		const struct ucm_qp *qp = TAILQ_FIRST(&bucket->timewait);
+
+		if (qp && (!oldest || qp->timewait_serial < oldest->timewait_serial))
+			oldest = qp;
+	}
+	return oldest ? oldest->bucket : NULL;
+}
+
 static void pool_unlock(struct ucm_pool *pool)
 {
-	pool->next_timer = bucket_with_dirty(pool) ? 0 : spare_time(pool);
+	pool->next_timer =
+	        bucket_with_dirty(pool) || bucket_over_timewait(pool) ? 0 : spare_time(pool);
 	pool->bare = is_bare(pool);
 	ucm_unlock(&pool->lock);
 }
@@ -298,14 +348,17 @@ static bool pool_give_way(struct ucm_pool *pool)
 	return false;
 }
 
-/* Readies a dirty QP of @bucket, or a new one if it has none. Drops the lock meanwhile. */
-static int bucket_produce(struct ucm_pool *pool, struct ucm_bucket *bucket, struct ucm_qp **out)
+/* Resets a dirty QP that reaches @dest, or else makes one. Drops the lock meanwhile. */
+static int bucket_produce(struct ucm_pool *pool, struct ucm_bucket *bucket, const uint8_t *dest,
+                          struct ucm_qp **out)
 {
 	struct ucm_qp *qp =
-	        pool->cap ? bucket_take(pool, &bucket->dirty, TAILQ_FIRST(&bucket->dirty)) : NULL;
+	        pool->cap ? bucket_take(pool, &bucket->dirty, qp_find(&bucket->dirty, dest)) : NULL;
 	int err = 0;
 
 	bucket_begin(pool, bucket);
+	if (qp)
+		shared_receives_collect(&bucket->qp_attr);
 	if (qp && ucm_qp_reset(pool->dev, qp->qp)) {
 		qp_destroy(pool, &bucket->qp_attr, qp);
 		free(qp);
@@ -326,11 +379,12 @@ static int bucket_produce(struct ucm_pool *pool, struct ucm_bucket *bucket, stru
  * Produces a QP, destroying idle ones if the adapter is full. EINVAL normally means impossible
  * attributes, but Soft-RoCE also returns it when full, so untried attributes get one more attempt.
  */
-static int bucket_demand(struct ucm_pool *pool, struct ucm_bucket *bucket, struct ucm_qp **out)
+static int bucket_demand(struct ucm_pool *pool, struct ucm_bucket *bucket, const uint8_t *dest,
+                         struct ucm_qp **out)
 {
 	for (bool again = false;; again = true) {
 		const uint64_t works = pool->works_ended;
-		const int err = bucket_produce(pool, bucket, out);
+		const int err = bucket_produce(pool, bucket, dest, out);
 
 		if (!err || (err == -EINVAL && again && !bucket->used_count))
 			return err;
@@ -344,7 +398,8 @@ static int bucket_demand(struct ucm_pool *pool, struct ucm_bucket *bucket, struc
 	}
 }
 
-int ucm_pool_get(struct ucm_pool *pool, const struct ucm_qp_attr *qp_attr, struct ucm_qp **qp)
+int ucm_pool_get(struct ucm_pool *pool, const struct ucm_qp_attr *qp_attr, const uint8_t *dest,
+                 struct ucm_qp **qp)
 {
 	struct ucm_counters *counters = pool->dev->counters;
 	struct ucm_bucket *bucket;
@@ -359,14 +414,31 @@ int ucm_pool_get(struct ucm_pool *pool, const struct ucm_qp_attr *qp_attr, struc
 	bucket->gets++;
 	bucket->starved = false;
 	pool->last_get = ucm_now();
-	*qp = bucket_take(pool, &bucket->ready, TAILQ_FIRST(&bucket->ready));
-	ucm_count(*qp || (pool->cap && !TAILQ_EMPTY(&bucket->dirty)) ? &counters->pool_hits
-	                                                             : &counters->pool_misses);
-	if (!*qp)
-		err = bucket_demand(pool, bucket, qp);
+	*qp = bucket_take(pool, &bucket->ready, qp_find(&bucket->ready, dest));
+	ucm_count(*qp || (pool->cap && qp_find(&bucket->dirty, dest)) ? &counters->pool_hits
+	                                                              : &counters->pool_misses);
+	if (!*qp) {
+		if (pool->ready_count >= pool->cap && bucket->unfit < bucket->ready_count)
+			bucket->unfit++;
+		err = bucket_demand(pool, bucket, dest, qp);
+	}
 	bucket->used_count += !err;
 	pool_unlock(pool);
 	return err;
+}
+
+bool ucm_pool_bind(const struct ucm_pool *pool, struct ucm_qp *qp, const uint8_t dest[16])
+{
+	if (!qp_reaches(qp, dest))
+		return false;
+	qp->bound = pool->dev->port.driver->keeps_route;
+	memcpy(qp->dest, dest, sizeof(qp->dest));
+	return true;
+}
+
+const struct ucm_qp_attr *ucm_pool_attr_of(const struct ucm_qp *qp)
+{
+	return &qp->bucket->qp_attr;
 }
 
 void ucm_pool_discard(struct ucm_pool *pool, struct ucm_qp *qp)
@@ -442,7 +514,7 @@ static void bucket_stock(struct ucm_pool *pool, struct ucm_bucket *bucket)
 {
 	struct ucm_qp *qp;
 
-	if (bucket_produce(pool, bucket, &qp))
+	if (bucket_produce(pool, bucket, NULL, &qp))
 		bucket->starved = true;
 	else
 		bucket_add(pool, &bucket->ready, qp);
@@ -458,20 +530,34 @@ void ucm_pool_prepare(struct ucm_pool *pool)
 	pool_unlock(pool);
 }
 
+static void bucket_work(struct ucm_pool *pool, struct ucm_bucket *bucket)
+{
+	if (bucket == bucket_over_timewait(pool)) {
+		bucket_shed(pool, bucket, &bucket->timewait);
+	} else if (pool->ready_count < pool->cap) {
+		bucket_stock(pool, bucket);
+	} else if (bucket->unfit) {
+		/* Make room for a QP that is bound to a more recent destination. */
+		bucket->unfit--;
+		bucket_shed(pool, bucket, &bucket->ready);
+	} else {
+		bucket_shed(pool, bucket, &bucket->dirty);
+	}
+}
+
 void ucm_pool_work(struct ucm_pool *pool)
 {
 	struct ucm_bucket *bucket;
 
 	ucm_lock(&pool->lock);
-	bucket = bucket_with_dirty(pool);
+	bucket = bucket_over_timewait(pool);
+	if (!bucket)
+		bucket = bucket_with_dirty(pool);
 	if (!bucket && spare_time(pool) <= ucm_now())
 		bucket = TAILQ_FIRST(&pool->buckets);
 	if (bucket) {
 		pool->working = true;
-		if (pool->ready_count >= pool->cap)
-			bucket_shed(pool, bucket, &bucket->dirty);
-		else
-			bucket_stock(pool, bucket);
+		bucket_work(pool, bucket);
 		pool->working = false;
 		pool->works_ended++;
 		pthread_cond_broadcast(&pool->not_busy);

@@ -32,7 +32,12 @@ struct ucm_qp {
 	void (*event)(void *user, enum ibv_event_type type);
 	void *user;
 	atomic_bool last_wqe_reached; /* in error, it will take no more receives from its SRQ */
+	/* With a driver that keeps_route: the only address that the QP can reach, once it is bound.
+	 */
+	bool bound;
+	uint8_t dest[16];
 	/* Guarded by the pool's lock. */
+	uint64_t timewait_serial;
 	struct ucm_bucket *bucket;
 	/* 0, or for a QP being destroyed, the references of the destroyer and of timewait. */
 	unsigned int claims;
@@ -43,11 +48,22 @@ int ucm_pool_create(struct ucm_dev *dev, struct ucm_pool **pool);
 /* Every CQ set must have been evicted and every QP in timewait recycled. */
 void ucm_pool_destroy(struct ucm_pool *pool);
 
-/* Gives a QP in INIT with empty queues. */
-int ucm_pool_get(struct ucm_pool *pool, const struct ucm_qp_attr *qp_attr, struct ucm_qp **qp);
+/*
+ * Gives a QP in INIT with empty queues that can reach @dest, the GID or IP address in the peer's
+ * name. With NULL it gives any QP. Either way, call ucm_pool_bind() before connecting an RC QP.
+ */
+int ucm_pool_get(struct ucm_pool *pool, const struct ucm_qp_attr *qp_attr, const uint8_t *dest,
+                 struct ucm_qp **qp);
+/* Notes that @qp is about to connect to @dest. False if it cannot reach that, so get another. */
+bool ucm_pool_bind(const struct ucm_pool *pool, struct ucm_qp *qp, const uint8_t dest[16]);
+/* The attributes that a QP in use was asked for with. */
+const struct ucm_qp_attr *ucm_pool_attr_of(const struct ucm_qp *qp);
 /* Destroys a QP in use at once, and frees @qp. */
 void ucm_pool_discard(struct ucm_pool *pool, struct ucm_qp *qp);
-/* Takes back a stopped QP whose number must stay out of use. @qp stays valid until recycled. */
+/*
+ * Takes back a stopped QP whose number must stay out of use. @qp stays valid until recycled, even
+ * if the pool destroys its verbs QP, as it does to the oldest when too many wait.
+ */
 void ucm_pool_timewait(struct ucm_pool *pool, struct ucm_qp *qp);
 /* Ends timewait: no packet for @qp can still arrive. Makes no verbs call. */
 void ucm_pool_recycle(struct ucm_pool *pool, struct ucm_qp *qp);

@@ -15,6 +15,15 @@ struct ucm_wr_block {
 	struct ucm_wr wrs[BLOCK_WRS];
 };
 
+static void set_drain(struct ucm_hwcq_set *set)
+{
+	struct ucm_swcq *swcq = ucm_container_of(set, struct ucm_swcq, set);
+
+	ucm_swcq_lock(swcq);
+	ucm_swcq_drain_all(swcq);
+	ucm_swcq_unlock(swcq);
+}
+
 int ucm_swcq_open(struct ucm_swcq *swcq, struct ucm_dev *dev, enum fi_wait_obj wait_obj,
                   size_t size)
 {
@@ -29,6 +38,7 @@ int ucm_swcq_open(struct ucm_swcq *swcq, struct ucm_dev *dev, enum fi_wait_obj w
 		ucm_wakeup_close(&swcq->wakeup);
 		return err;
 	}
+	swcq->set.drain = set_drain;
 	ucm_lock_init(&swcq->lock, UCM_RANK_CQ);
 	STAILQ_INIT(&swcq->done);
 	STAILQ_INIT(&swcq->spare);
@@ -58,7 +68,9 @@ int ucm_swcq_add_wq(struct ucm_swcq *swcq, struct ucm_wq *wq)
 void ucm_swcq_remove_wq(struct ucm_swcq *swcq, struct ucm_wq *wq)
 {
 	ucm_assert_held(&swcq->lock);
-	HASH_DEL(swcq->wqs, wq);
+	if (wq->hh.tbl)
+		HASH_DEL(swcq->wqs, wq);
+	wq->hh.tbl = NULL;
 }
 
 static inline struct ucm_wq *wq_find(const struct ucm_swcq *swcq, uint32_t qpn, bool receive)

@@ -64,6 +64,8 @@ struct ucm_wq {
 	uint32_t zero_writes;
 	uint32_t unsignalled; /* at the tail of pending */
 	uint32_t next_slot;
+	struct ucm_saved_recv
+	        *saved; /* by slot, between ucm_wq_save() and ucm_wq_forget(); else NULL */
 	bool selective;
 	bool in_error; /* the QP is or will be in error; new operations are cancelled at once */
 	bool has_received;

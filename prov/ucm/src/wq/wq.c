@@ -1,6 +1,9 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 #include "wq/wq.h"
 
+#include <stdlib.h>
+#include <string.h>
+
 #include "base/macros.h"
 #include "util/close_wait.h"
 #include "util/errors.h"
@@ -10,6 +13,11 @@
 #include "wq/limits.h"
 
 #define UNSIGNALLED_MAX 64
+
+struct ucm_saved_recv {
+	int count;
+	struct ibv_sge sges[UCM_IOV_MAX];
+};
 
 int ucm_wq_attach(struct ucm_wq *wq, struct ucm_swcq *swcq, struct ibv_qp *qp, bool receive)
 {
@@ -57,6 +65,56 @@ void ucm_wq_detach(struct ucm_wq *wq)
 	ucm_swcq_remove_wq(swcq, wq);
 	wq->swcq = NULL;
 	ucm_swcq_unlock(swcq);
+	free(wq->saved);
+	wq->saved = NULL;
+}
+
+int ucm_wq_save(struct ucm_wq *wq)
+{
+	struct ucm_saved_recv *saved = reallocarray(NULL, wq->size, sizeof(*saved));
+
+	ucm_swcq_lock(wq->swcq);
+	wq->saved = saved;
+	ucm_swcq_unlock(wq->swcq);
+	return saved ? 0 : -FI_ENOMEM;
+}
+
+void ucm_wq_forget(struct ucm_wq *wq)
+{
+	if (!wq->saved)
+		return;
+	ucm_swcq_lock(wq->swcq);
+	free(wq->saved);
+	wq->saved = NULL;
+	ucm_swcq_unlock(wq->swcq);
+}
+
+static int recv_repost(struct ucm_wq *wq, const struct ucm_wr *wr)
+{
+	struct ucm_saved_recv *saved = &wq->saved[wr->slot];
+	struct ibv_recv_wr ibv_wr = { .wr_id = wr->id,
+		                      .sg_list = saved->sges,
+		                      .num_sge = saved->count };
+	struct ibv_recv_wr *bad;
+	const int err = ibv_post_recv(wq->qp, &ibv_wr, &bad);
+
+	return err ? ucm_verbs_error("ibv_post_recv", err) : 0;
+}
+
+int ucm_wq_move(struct ucm_wq *wq, struct ibv_qp *qp)
+{
+	int err;
+
+	ucm_swcq_lock(wq->swcq);
+	ucm_swcq_remove_wq(wq->swcq, wq);
+	wq->qp = qp;
+	wq->key = qp->qp_num << 1 | (wq->key & 1);
+	err = ucm_swcq_add_wq(wq->swcq, wq);
+	for (const struct ucm_wr *wr = STAILQ_FIRST(&wq->pending); wr && !err;
+	     wr = STAILQ_NEXT(wr, link))
+		err = recv_repost(wq, wr);
+	ucm_swcq_unlock(wq->swcq);
+	return err;
 }
 
 /* Polls for a full queue, since an application that only injects may never read its CQ. */
@@ -145,6 +203,11 @@ ssize_t ucm_wq_recv(struct ucm_wq *wq, struct ibv_recv_wr *ibv_wr, const struct 
 	ret = wr_begin(wq, post, &wr);
 	if (!ret) {
 		wr->slot = wq->next_slot;
+		if (wq->saved) {
+			wq->saved[wr->slot].count = ibv_wr->num_sge;
+			memcpy(wq->saved[wr->slot].sges, ibv_wr->sg_list,
+			       (size_t)ibv_wr->num_sge * sizeof(*ibv_wr->sg_list));
+		}
 		if (wq->ops->posting)
 			wq->ops->posting(wq, wr, ibv_wr);
 		ibv_wr->wr_id = wr->id;

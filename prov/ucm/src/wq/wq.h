@@ -11,6 +11,15 @@ int ucm_wq_attach(struct ucm_wq *wq, struct ucm_swcq *swcq, struct ibv_qp *qp, b
 /* The queue must have been flushed. Does nothing if it is not attached. */
 void ucm_wq_detach(struct ucm_wq *wq);
 
+/* From now on a receive queue keeps what ucm_wq_move() needs to post its requests again. */
+int ucm_wq_save(struct ucm_wq *wq);
+void ucm_wq_forget(struct ucm_wq *wq);
+/*
+ * Moves a queue, which is empty or has saved its requests, to @qp from a QP that was never
+ * connected. After a failure the queue is on @qp, and can only be cancelled and detached.
+ */
+int ucm_wq_move(struct ucm_wq *wq, struct ibv_qp *qp);
+
 /* What the application is told of an operation. */
 struct ucm_post {
 	void *context;

@@ -64,7 +64,7 @@ static int qp_open(struct ucm_dgram_ep *ep)
 	int err;
 
 	qp_attr.cap.max_recv_sge += UCM_DGRAM_EXTRA_SGES;
-	err = ucm_ep_qp_open(&ep->qp, &ep->base, &qp_attr);
+	err = ucm_ep_qp_open(&ep->qp, &ep->base, &qp_attr, NULL);
 	if (err)
 		return err;
 	err = qp_start(ep);
@@ -121,8 +121,7 @@ static void dgram_close(struct ucm_ep *base)
 	if (ep->qp.qp) {
 		ucm_ep_qp_finish(&ep->qp);
 		ucm_ep_qp_stop_wait(&ep->qp);
-		/* Peers go on sending to its number for as long as they like, so it is never
-		 * reused. */
+		/* Peers may go on sending to its number at any time, so it is never reused. */
 		ucm_pool_discard(ucm_agent_pool(base->domain->agent), ucm_ep_qp_take(&ep->qp));
 	}
 	ucm_buffer_destroy(ep->headers);

@@ -42,14 +42,23 @@ struct ucm_qp_attr ucm_ep_qp_attr(const struct ucm_ep *ep, enum ibv_qp_type type
 	};
 }
 
-int ucm_ep_qp_open(struct ucm_ep_qp *qp, const struct ucm_ep *ep, const struct ucm_qp_attr *qp_attr)
+static int qp_get(const struct ucm_ep *ep, const struct ucm_qp_attr *qp_attr, const uint8_t *dest,
+                  struct ucm_qp **qp)
 {
 	struct ucm_pool *pool = ucm_agent_pool(ep->domain->agent);
-	int err = ucm_pool_get(pool, qp_attr, &qp->qp);
+	const int err = ucm_pool_get(pool, qp_attr, dest, qp);
 
 	/* Queues count against the same locked-memory limit as cached registrations. */
 	if (err == -FI_ENOMEM && ucm_mr_cache_flush(ep->domain->mr_cache))
-		err = ucm_pool_get(pool, qp_attr, &qp->qp);
+		return ucm_pool_get(pool, qp_attr, dest, qp);
+	return err;
+}
+
+int ucm_ep_qp_open(struct ucm_ep_qp *qp, const struct ucm_ep *ep, const struct ucm_qp_attr *qp_attr,
+                   const uint8_t *dest)
+{
+	int err = qp_get(ep, qp_attr, dest, &qp->qp);
+
 	if (err)
 		return err;
 	qp->send.size = ep->tx.size;
@@ -58,14 +67,46 @@ int ucm_ep_qp_open(struct ucm_ep_qp *qp, const struct ucm_ep *ep, const struct u
 	err = ucm_wq_attach(&qp->send, side_swcq(&ep->tx, &ep->rx), qp->qp->qp, false);
 	if (!err)
 		err = ucm_wq_attach(&qp->recv, side_swcq(&ep->rx, &ep->tx), qp->qp->qp, true);
+	if (!err && ep->domain->dev->port.driver->keeps_route && qp_attr->type == IBV_QPT_RC &&
+	    !qp_attr->srq)
+		err = ucm_wq_save(&qp->recv);
 	if (err)
-		ucm_pool_discard(pool, ucm_ep_qp_take(qp));
+		ucm_pool_discard(ucm_agent_pool(ep->domain->agent), ucm_ep_qp_take(qp));
 	else
 		ucm_agent_schedule_pool(ep->domain->agent);
 	return err;
 }
 
-/* The operations and events that the adapter has yet to give back. */
+static int qp_replace(struct ucm_ep_qp *qp, const struct ucm_ep *ep, const uint8_t dest[16])
+{
+	struct ucm_pool *pool = ucm_agent_pool(ep->domain->agent);
+	struct ucm_qp *old = qp->qp, *fit;
+	int err = qp_get(ep, ucm_pool_attr_of(old), dest, &fit);
+	int recv_err;
+
+	if (err)
+		return err;
+	ucm_pool_bind(pool, fit, dest);
+	qp->qp = fit;
+	err = ucm_wq_move(&qp->send, fit->qp);
+	recv_err = ucm_wq_move(&qp->recv, fit->qp);
+	/* No peer knows the old number, so it needs no timewait. */
+	ucm_pool_timewait(pool, old);
+	ucm_pool_recycle(pool, old);
+	ucm_agent_schedule_pool(ep->domain->agent);
+	if (err || recv_err)
+		ucm_ep_qp_stop_wait(qp);
+	return err ? err : recv_err;
+}
+
+int ucm_ep_qp_bind(struct ucm_ep_qp *qp, const struct ucm_ep *ep, const uint8_t dest[16])
+{
+	return ucm_pool_bind(ucm_agent_pool(ep->domain->agent), qp->qp, dest)
+	               ? 0
+	               : qp_replace(qp, ep, dest);
+}
+
+/* How many completions and events are still to come from the adapter. */
 static size_t flush_left(struct ucm_ep_qp *qp)
 {
 	/* A shared receive can complete until this event, so it is read before the CQ. */

@@ -23,9 +23,17 @@ struct ucm_ep_qp {
 int ucm_ep_qp_check(const struct ucm_port *port, const struct fi_info *info);
 /* The attributes that @ep's sizes and CQs call for. The caller may adjust them. */
 struct ucm_qp_attr ucm_ep_qp_attr(const struct ucm_ep *ep, enum ibv_qp_type type);
-/* Takes a QP in INIT from the pool. The caller has set the ops and peer of both work queues. */
-int ucm_ep_qp_open(struct ucm_ep_qp *qp, const struct ucm_ep *ep,
-                   const struct ucm_qp_attr *qp_attr);
+/*
+ * Takes a QP in INIT from the pool. The caller has set the ops and peer of both work queues. @dest
+ * is the address that the QP is likely to connect to, or NULL.
+ */
+int ucm_ep_qp_open(struct ucm_ep_qp *qp, const struct ucm_ep *ep, const struct ucm_qp_attr *qp_attr,
+                   const uint8_t *dest);
+/*
+ * Precedes a connect or accept. If the QP cannot reach @dest, this replaces it and posts its
+ * receives again. A failure leaves the QP as it was, or else stopped.
+ */
+int ucm_ep_qp_bind(struct ucm_ep_qp *qp, const struct ucm_ep *ep, const uint8_t dest[16]);
 /*
  * Moves the QP to the error state, and returns whether every operation is back on its CQ. It never
  * sleeps; call it again until it says so, which takes 250 ms at most.

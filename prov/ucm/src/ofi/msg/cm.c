@@ -7,12 +7,11 @@
 #include "ofi/msg/events.h"
 #include "util/log.h"
 
-/* What a connect and an accept have in common. */
-static int param_prepare(struct ucm_msg_ep *ep, const void *data, size_t len,
-                         struct ucm_cm_conn_param *param)
+/* The checks that a connect and an accept have in common. Both enable the endpoint. */
+static int handshake_prepare(struct ucm_msg_ep *ep, const void *data, size_t len)
 {
 	struct ucm_ep *base = &ep->base;
-	int err = ucm_ep_cm_check(base, data, len);
+	const int err = ucm_ep_cm_check(base, data, len);
 
 	if (err)
 		return err;
@@ -20,9 +19,20 @@ static int param_prepare(struct ucm_msg_ep *ep, const void *data, size_t len,
 		return ucm_fail(-FI_EOPBADSTATE, "an endpoint connects only once");
 	if (base->state > UCM_EP_ENABLED)
 		return ucm_fail(-FI_EISCONN, "the endpoint is already connected or connecting");
-	err = base->ops->enable(base);
-	if (err)
+	return base->ops->enable(base);
+}
+
+/* Gives the endpoint a QP that can reach @dest, and describes that QP in @param. */
+static int param_prepare(struct ucm_msg_ep *ep, const uint8_t dest[16], const void *data,
+                         size_t len, struct ucm_cm_conn_param *param)
+{
+	const int err = ucm_ep_qp_bind(&ep->qp, &ep->base, dest);
+
+	if (err) {
+		if (ep->qp.phase == UCM_QP_STOPPED)
+			ep->base.state = UCM_EP_ENDED;
 		return err;
+	}
 	*param = (struct ucm_cm_conn_param){
 		.data_qpn = ep->qp.qp->qp->qp_num,
 		.depth = ep->depth,
@@ -38,7 +48,7 @@ static int connect_locked(struct ucm_msg_ep *ep, const void *addr, const void *d
 	struct ucm_cm_conn_param param;
 	struct ucm_ep_conn *conn;
 	struct ucm_connect_addr connect_addr;
-	int err = param_prepare(ep, data, len, &param);
+	int err = handshake_prepare(ep, data, len);
 
 	if (!err && ep->conn)
 		err = ucm_fail(-FI_EOPBADSTATE, "the endpoint was opened to accept a request");
@@ -48,6 +58,11 @@ static int connect_locked(struct ucm_msg_ep *ep, const void *addr, const void *d
 		err = ucm_ep_conn_prepare(base, FI_EP_MSG, addr, &connect_addr, &conn);
 	if (err)
 		return err;
+	err = param_prepare(ep, connect_addr.to.gid, data, len, &param);
+	if (err) {
+		ucm_ep_conn_put(conn);
+		return err;
+	}
 	connect_addr.reserved_port = ep->reserved_port;
 	connect_addr.peer_connect = ep->peer_connect;
 	ucm_ep_conn_assign(conn, base, &ucm_msg_conn_ops);
@@ -62,6 +77,8 @@ static int connect_locked(struct ucm_msg_ep *ep, const void *addr, const void *d
 		base->state = UCM_EP_ENABLED;
 		ep->conn = NULL;
 		ucm_ep_conn_put(conn);
+	} else {
+		ucm_wq_forget(&ep->qp.recv);
 	}
 	return err;
 }
@@ -81,12 +98,16 @@ static int accept_locked(struct ucm_msg_ep *ep, const void *data, size_t len)
 {
 	struct ucm_ep_conn *conn = ep->conn;
 	struct ucm_cm_conn_param param;
-	int err = param_prepare(ep, data, len, &param);
+	int err = handshake_prepare(ep, data, len);
 
 	if (err)
 		return err;
 	if (!conn)
 		return ucm_fail(-FI_EOPBADSTATE, "the endpoint has no request to accept");
+	err = param_prepare(ep, conn->peer_native.gid, data, len, &param);
+	if (err)
+		return err;
+	ucm_wq_forget(&ep->qp.recv);
 	ep->base.state = UCM_EP_CONNECTING;
 	conn->agent_conn.single_path = ep->single_path;
 	err = ucm_agent_conn_accept(&conn->agent_conn, ep->qp.qp, &param);
@@ -191,8 +212,7 @@ static int name_complete(struct ucm_msg_ep *ep)
 	if (name->shown.port)
 		return 0;
 	err = ucm_msg_ep_reserve_port(ep);
-	/* The connection is still looking its peer up, and must connect under the name given here.
-	 */
+	/* A connect that is still looking its peer up must use the port that is given out here. */
 	if (!err && conn)
 		ucm_name_set_port(name,
 		                  ucm_agent_conn_local_port(&conn->agent_conn, ep->reserved_port));

@@ -70,6 +70,13 @@ static int msg_bind(struct ucm_ep *base, struct fid *fid)
 	return ucm_fail(-FI_EINVAL, "that kind of object cannot be bound to this endpoint");
 }
 
+static const uint8_t *likely_dest(const struct ucm_msg_ep *ep)
+{
+	if (ep->conn)
+		return ep->conn->peer_native.gid;
+	return ep->base.default_peer.port ? ep->base.default_peer.gid : NULL;
+}
+
 static int qp_open(struct ucm_msg_ep *ep)
 {
 	struct ucm_qp_attr qp_attr = ucm_ep_qp_attr(&ep->base, IBV_QPT_RC);
@@ -79,7 +86,7 @@ static int qp_open(struct ucm_msg_ep *ep)
 		qp_attr.srq = ep->srx->srq;
 		qp_attr.cap.max_recv_wr = ep->srx->size;
 	}
-	err = ucm_ep_qp_open(&ep->qp, &ep->base, &qp_attr);
+	err = ucm_ep_qp_open(&ep->qp, &ep->base, &qp_attr, likely_dest(ep));
 	if (err || !ep->peer_connect)
 		return err;
 	/* The other side connects to this endpoint's own name. */
