@@ -1,6 +1,6 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /*
- * The ceiling: REQ, REP and RTU over a UD QP, straight on libibverbs. It makes the verbs calls
+ * Bare verbs: REQ, REP and RTU over a UD QP, straight on libibverbs. It makes the verbs calls
  * that any RC connection needs and nothing else, so it has no resends and needs a lossless link.
  */
 #include <endian.h>
@@ -18,6 +18,7 @@
 #define WINDOW 32
 /* Each connection in progress can have a REQ and the RTU of an earlier one waiting. */
 #define RECEIVES (4 * WINDOW)
+_Static_assert(2 * MESH_MAX <= RECEIVES, "so can each peer of a mesh");
 #define SIGNAL_EVERY 16
 #define MAX_GIDS 64
 #define WAIT_MS 1000
@@ -33,7 +34,8 @@ enum op {
 
 struct message {
 	__be32 op;
-	__be32 index;
+	__be32 index; /* of the connection, at the receiver */
+	__be32 sender_index;
 	__be32 qpn;
 };
 
@@ -177,16 +179,17 @@ static bool poll_one(struct ibv_cq *cq, struct ibv_wc *wc)
 	return true;
 }
 
-static void transmit(enum op op, unsigned int index)
+static void transmit(enum op op, uint32_t index, uint32_t peer_qpn, uint32_t peer_index)
 {
-	struct message message = { htobe32(op), htobe32(index), htobe32(get_qp(index)->qp_num) };
+	struct message message = { htobe32(op), htobe32(peer_index), htobe32(index),
+		                   htobe32(get_qp(index)->qp_num) };
 	struct ibv_sge sge = { .addr = (uintptr_t)&message, .length = sizeof(message) };
 	struct ibv_send_wr *bad, wr = {
 		.sg_list = &sge,
 		.num_sge = 1,
 		.opcode = IBV_WR_SEND,
 		.send_flags = IBV_SEND_INLINE,
-		.wr.ud = { bare.ah, bare.peer_qpn, QKEY },
+		.wr.ud = { bare.ah, peer_qpn, QKEY },
 	};
 	struct ibv_wc wc;
 
@@ -236,17 +239,15 @@ static bool step(void)
 		die("a stray datagram arrived");
 	if (op != RTU) {
 		join(get_qp(index), be32toh(message.qpn));
-		transmit(op == REQ ? REP : RTU, index);
+		transmit(op == REQ ? REP : RTU, index, wc.src_qp, be32toh(message.sender_index));
 	}
 	return op != REQ;
 }
 
-static void meet_peer(void)
+static void route_to(struct address address)
 {
-	struct address address = { .qpn = htobe32(bare.ud->qp_num), .lid = htobe32(bare.port.lid) };
-	uint8_t gid_index = choose_gid(&address.gid);
-
-	control_swap(&address, sizeof(address));
+	union ibv_gid own;
+	const uint8_t gid_index = choose_gid(&own);
 	bare.peer_qpn = be32toh(address.qpn);
 	bare.route = (struct ibv_ah_attr){
 		.grh = { .dgid = address.gid, .sgid_index = gid_index, .hop_limit = 64 },
@@ -257,8 +258,10 @@ static void meet_peer(void)
 	bare.ah = NEED(ibv_create_ah(bare.pd, &bare.route));
 }
 
-static void bare_open(void)
+/* Returns the address of the UD QP. */
+static struct address open_objects(void)
 {
+	struct address address;
 	const struct ibv_qp_attr none = { 0 };
 
 	open_device();
@@ -273,7 +276,27 @@ static void bare_open(void)
 	move(bare.ud, IBV_QPS_RTS, none, IBV_QP_SQ_PSN);
 	for (size_t i = 0; i < ARRAY_SIZE(bare.slots); i++)
 		post_slot(i);
-	meet_peer();
+	address =
+	        (struct address){ .qpn = htobe32(bare.ud->qp_num), .lid = htobe32(bare.port.lid) };
+	choose_gid(&address.gid);
+	return address;
+}
+
+static void bare_open(void)
+{
+	struct address address = open_objects();
+
+	control_swap(&address, sizeof(address));
+	route_to(address);
+}
+
+/* A mesh is on one port, so one address handle serves it. */
+static void bare_listen(struct name *own)
+{
+	const struct address address = open_objects();
+
+	memcpy(own, &address, sizeof(address));
+	route_to(address);
 }
 
 static void bare_prepare(unsigned int count)
@@ -284,7 +307,21 @@ static void bare_prepare(unsigned int count)
 
 static void bare_start(unsigned int index)
 {
-	transmit(REQ, index);
+	transmit(REQ, index, bare.peer_qpn, index);
+}
+
+static void bare_prepare_mesh(void)
+{
+	bare_prepare(opt.count);
+}
+
+/* In a mesh, a connection's index is the rank of its peer. */
+static void bare_start_to(unsigned int rank, unsigned int peer, const struct name *name)
+{
+	struct address address;
+
+	memcpy(&address, name, sizeof(address));
+	transmit(REQ, peer, be32toh(address.qpn), rank);
 }
 
 static void bare_finish(void)
@@ -328,5 +365,8 @@ const struct connector bare_connector = {
 	.accept = bare_accept,
 	.teardown = bare_teardown,
 	.close = bare_close,
+	.listen = bare_listen,
+	.prepare_mesh = bare_prepare_mesh,
+	.start_to = bare_start_to,
 	.window = WINDOW,
 };

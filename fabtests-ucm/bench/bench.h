@@ -1,9 +1,10 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /*
- * fi_bench: two processes that measure one provider through the public API.
+ * fi_bench: measures one provider through the public API.
  *
- * Both sides run the same test function and meet at barriers on a TCP connection. A measurement
- * with a failure in it is worth nothing, so every function here ends the process on an error.
+ * In most tests two sides run the same function and meet at barriers on a TCP connection. A
+ * measurement with a failure in it is worth nothing, so every function here ends the process on an
+ * error.
  */
 #ifndef BENCH_H
 #define BENCH_H
@@ -11,11 +12,15 @@
 #include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
+#include <sys/param.h>
 
 #include <rdma/fabric.h>
 #include <rdma/fi_eq.h>
 
 #define ARRAY_SIZE(array) (sizeof(array) / sizeof((array)[0]))
+
+#define IDLE_PAUSES 5
+#define MESH_MAX 64
 
 struct options {
 	const char *provider;
@@ -47,6 +52,7 @@ double now_us(void);
 void sleep_ms(unsigned int ms);
 /* Results are lines of "name value" on the client's standard output. */
 void report(const char *name, double value);
+double median(double *samples, unsigned int count);
 /* Reports the median and the 99th percentile, and leaves @samples sorted. */
 void report_spread(double *samples, unsigned int count);
 
@@ -98,6 +104,10 @@ struct fid_ep *fabric_connect(void);
 void fabric_accept(struct fid_ep **eps, unsigned int count);
 /* Waits for the next event, which must be @expected, and returns the object it is about. */
 struct fid *fabric_expect(uint32_t expected);
+/* Sleeps in the event queue for @ms, during which no event may come. */
+void fabric_expect_none(unsigned int ms);
+/* The client shuts down and closes @count endpoints. The server closes each as it hears of it. */
+void fabric_teardown(struct fid_ep **eps, unsigned int count);
 
 /* One way of making connections, which are numbered from 0 in each round. */
 struct connector {
@@ -111,6 +121,10 @@ struct connector {
 	void (*accept)(unsigned int count);
 	void (*teardown)(unsigned int count);
 	void (*close)(void);
+	/* In a crowd these take the place of open, prepare and start, and accept also finishes. */
+	void (*listen)(struct name *own);
+	void (*prepare_mesh)(void);
+	void (*start_to)(unsigned int rank, unsigned int peer, const struct name *name);
 	/* The most connections that may be in progress. */
 	unsigned int window;
 };
@@ -125,11 +139,23 @@ void syscalls_count(bool on);
 void syscalls_report(unsigned int connections);
 
 /* connect.c */
+const struct connector *connector_chosen(void);
+void test_start(void);
+void test_burst(void);
 void test_connect(void);
 void test_storm(void);
 void test_idle(void);
 
+/* crowd.c */
+void test_mesh(void);
+void test_server(void);
+
+/* held.c */
+void test_poll(void);
+void test_own_cq(void);
+
 /* data.c */
+void test_steps(void);
 void test_latency(void);
 void test_stream(void);
 void test_first(void);

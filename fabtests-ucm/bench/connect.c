@@ -5,11 +5,18 @@
 #include <sys/resource.h>
 #include <unistd.h>
 
+#include <rdma/fi_cm.h>
+
 #include "bench.h"
 
-#define IDLE_PAUSES 5
+#define BURST 8
 
 static const struct connector *connector;
+
+const struct connector *connector_chosen(void)
+{
+	return strcmp(opt.provider, "bare") ? &fabric_connector : &bare_connector;
+}
 
 static void connect_in_turn(unsigned int count, double *samples)
 {
@@ -68,7 +75,7 @@ static void begin(void)
 {
 	unsigned int count = opt.warm ? opt.count : 1;
 
-	connector = strcmp(opt.provider, "bare") ? &fabric_connector : &bare_connector;
+	connector = connector_chosen();
 	if (opt.syscalls)
 		syscalls_open();
 	connector->open();
@@ -114,6 +121,51 @@ void test_storm(void)
 	begin();
 	report("connect_us", establish(opt.count, NULL));
 	end();
+}
+
+void test_start(void)
+{
+	const double start = now_us();
+
+	connector = connector_chosen();
+	connector->open();
+	report("open_us", now_us() - start);
+	report("connect_us", establish(1, NULL));
+	report("total_us", now_us() - start);
+	teardown(1);
+	connector->close();
+}
+
+/* Returns how long after its last call the client hears that the server has every request. */
+static double burst(void)
+{
+	struct fid_ep *eps[BURST];
+	double start;
+
+	for (size_t i = 0; i < BURST && !opt.server; i++)
+		eps[i] = fabric_endpoint(fab.info, &fab.eq->fid);
+	control_barrier();
+	for (size_t i = 0; i < BURST; i++) {
+		if (opt.server)
+			fabric_expect(FI_CONNREQ);
+		else
+			CHECK(fi_connect(eps[i], fab.info->dest_addr, NULL, 0));
+	}
+	start = now_us();
+	control_barrier();
+	return now_us() - start;
+}
+
+/* No request is answered, so the client never has a reason to read its event queue. */
+void test_burst(void)
+{
+	double *samples = zalloc(opt.count, sizeof(*samples));
+
+	begin();
+	for (unsigned int i = 0; i < opt.count; i++)
+		samples[i] = burst();
+	report_spread(samples, opt.count);
+	_exit(EXIT_SUCCESS);
 }
 
 /* How often threads other than the caller have gone to sleep, and so how often they woke. */

@@ -240,6 +240,33 @@ void test_stream(void)
 	close_buffers();
 }
 
+/* All that the sender or the receiver does for one message. callgrind counts by this name. */
+static __attribute__((noinline)) void counted_step(bool send)
+{
+	if (send)
+		send_message(opt.size);
+	else
+		await_messages(1, opt.size);
+}
+
+/* A ping-pong in which a message has arrived before its receiver looks, so no poll is in vain. */
+void test_steps(void)
+{
+	begin();
+	for (unsigned int i = 0; i < 2 * opt.count; i++) {
+		const bool sender = i % 2 == opt.server;
+
+		if (sender)
+			counted_step(true);
+		control_barrier();
+		if (!sender)
+			counted_step(false);
+	}
+	report("messages", 2.0 * opt.count);
+	end();
+	close_buffers();
+}
+
 /* Makes rxm allocate and register its buffer pools, which would dwarf the connect. */
 static void send_to_self(void)
 {

@@ -79,16 +79,19 @@ size_t fabric_swap_names(struct fid *fid, struct name *peer)
 	return size;
 }
 
+static void start_listening(void)
+{
+	CHECK(fi_passive_ep(fab.fabric, fab.info, &fab.pep, NULL));
+	CHECK(fi_pep_bind(fab.pep, &fab.eq->fid, 0));
+	CHECK(fi_listen(fab.pep));
+}
+
 static void meet_listener(void)
 {
-	struct fi_eq_attr attr = { .wait_obj = FI_WAIT_UNSPEC };
 	struct name name;
 
-	CHECK(fi_eq_open(fab.fabric, &attr, &fab.eq, NULL));
 	if (opt.server) {
-		CHECK(fi_passive_ep(fab.fabric, fab.info, &fab.pep, NULL));
-		CHECK(fi_pep_bind(fab.pep, &fab.eq->fid, 0));
-		CHECK(fi_listen(fab.pep));
+		start_listening();
 		fabric_swap_names(&fab.pep->fid, &name);
 	} else {
 		fab.info->dest_addr = zalloc(1, sizeof(name));
@@ -96,15 +99,23 @@ static void meet_listener(void)
 	}
 }
 
-void fabric_open(void)
+static void open_objects(void)
 {
-	struct fi_cq_attr attr = { .size = CQ_SIZE, .format = FI_CQ_FORMAT_MSG };
+	struct fi_cq_attr cq_attr = { .size = CQ_SIZE, .format = FI_CQ_FORMAT_MSG };
+	struct fi_eq_attr eq_attr = { .wait_obj = FI_WAIT_UNSPEC };
 
 	fab.info = choose_info();
 	CHECK(fi_fabric(fab.info->fabric_attr, &fab.fabric, NULL));
 	CHECK(fi_domain(fab.fabric, fab.info, &fab.domain, NULL));
-	CHECK(fi_cq_open(fab.domain, &attr, &fab.tx_cq, NULL));
-	CHECK(fi_cq_open(fab.domain, &attr, &fab.rx_cq, NULL));
+	CHECK(fi_cq_open(fab.domain, &cq_attr, &fab.tx_cq, NULL));
+	CHECK(fi_cq_open(fab.domain, &cq_attr, &fab.rx_cq, NULL));
+	if (!opt.rdm)
+		CHECK(fi_eq_open(fab.fabric, &eq_attr, &fab.eq, NULL));
+}
+
+void fabric_open(void)
+{
+	open_objects();
 	if (!opt.rdm)
 		meet_listener();
 }
@@ -170,6 +181,21 @@ struct fid *fabric_expect(uint32_t expected)
 	return entry.fid;
 }
 
+void fabric_expect_none(unsigned int ms)
+{
+	struct fi_eq_cm_entry entry;
+	uint32_t event;
+
+	for (const double end = now_us() + ms * 1e3; now_us() < end;) {
+		const int left = (int)((end - now_us()) / 1e3) + 1;
+		const ssize_t ret =
+		        fi_eq_sread(fab.eq, &event, &entry, sizeof(entry), MAX(left, 0), 0);
+
+		if (ret != -FI_EAGAIN && ret != -FI_EINTR)
+			die("an idle connection had an event");
+	}
+}
+
 struct fid_ep *fabric_connect(void)
 {
 	struct fid_ep *ep = fabric_endpoint(fab.info, &fab.eq->fid);
@@ -193,6 +219,18 @@ void fabric_accept(struct fid_ep **eps, unsigned int count)
 		} else {
 			check_event(event, FI_CONNECTED);
 			connected++;
+		}
+	}
+}
+
+void fabric_teardown(struct fid_ep **eps, unsigned int count)
+{
+	for (unsigned int i = 0; i < count; i++) {
+		if (opt.server) {
+			CHECK(fi_close(fabric_expect(FI_SHUTDOWN)));
+		} else {
+			CHECK(fi_shutdown(eps[i], 0));
+			CHECK(fi_close(&eps[i]->fid));
 		}
 	}
 }
@@ -222,14 +260,31 @@ static void connector_accept(unsigned int count)
 
 static void connector_teardown(unsigned int count)
 {
-	for (unsigned int i = 0; i < count; i++) {
-		if (opt.server) {
-			CHECK(fi_close(fabric_expect(FI_SHUTDOWN)));
-		} else {
-			CHECK(fi_shutdown(endpoints[i], 0));
-			CHECK(fi_close(&endpoints[i]->fid));
-		}
-	}
+	fabric_teardown(endpoints, count);
+}
+
+static void connector_listen(struct name *own)
+{
+	size_t size = sizeof(*own);
+
+	endpoints = zalloc(opt.count, sizeof(struct fid_ep *));
+	open_objects();
+	start_listening();
+	CHECK(fi_getname(&fab.pep->fid, own, &size));
+	fab.info->dest_addr = memcpy(zalloc(1, sizeof(*own)), own, sizeof(*own));
+	fab.info->dest_addrlen = size;
+}
+
+/* A pool learns from the first endpoint what to fill itself with. */
+static void connector_prepare_mesh(void)
+{
+	CHECK(fi_close(&fabric_endpoint(fab.info, &fab.eq->fid)->fid));
+}
+
+static void connector_start_to(unsigned int rank, unsigned int peer, const struct name *name)
+{
+	memcpy(fab.info->dest_addr, name, sizeof(*name));
+	fabric_connect();
 }
 
 static void connector_close(void)
@@ -245,5 +300,8 @@ const struct connector fabric_connector = {
 	.accept = connector_accept,
 	.teardown = connector_teardown,
 	.close = connector_close,
+	.listen = connector_listen,
+	.prepare_mesh = connector_prepare_mesh,
+	.start_to = connector_start_to,
 	.window = UINT_MAX,
 };

@@ -15,12 +15,19 @@ static const char usage[] =
         "usage: fi_bench [OPTION]... TEST\n"
         "\n"
         "Tests:\n"
-        "  connect  connect one at a time, then tear down\n"
-        "  storm    connect all at once, then tear down\n"
-        "  idle     a storm, then count wake-ups over five pauses\n"
-        "  latency  half the round trip of a message\n"
-        "  stream   message rate and bandwidth\n"
-        "  first    round trip of the first message between new rxm endpoints\n"
+        "  mesh        connect every two of N processes on this host\n"
+        "  server      processor time of a sleeping server with N idle clients on this host\n"
+        "  connect     connect one at a time, then tear down\n"
+        "  storm       connect all at once, then tear down\n"
+        "  start       open the objects and make the first connection\n"
+        "  burst       delay of the last request of a burst, when no event is read\n"
+        "  idle        a storm, then count wake-ups over five pauses\n"
+        "  poll        an empty poll with 10 connections, N more, and those closed again\n"
+        "  own-cq      open endpoints that each have their own CQ\n"
+        "  latency     half the round trip of a message\n"
+        "  stream      message rate and bandwidth\n"
+        "  steps       a ping-pong with no empty poll, for counting instructions\n"
+        "  first       round trip of the first message between new rxm endpoints\n"
         "  register    register and close a new buffer of 64 KiB\n"
         "  reregister  register and close the same 1 MiB for remote access\n"
         "\n"
@@ -35,8 +42,8 @@ static const char usage[] =
         "\n"
         "These must be the same on both sides:\n"
         "  -p, --provider NAME      a core provider, or 'bare' for libibverbs alone (ucm)\n"
-        "  -n, --count N            connections, messages or samples (depends on the test)\n"
-        "  -q, --queue N            depth of each queue (16; 128 in tests that send)\n"
+        "  -n, --count N            processes, connections, messages or samples, by the test\n"
+        "  -q, --queue N            depth of each queue (16, 128 or 384, by the test)\n"
         "  -S, --size BYTES         message size (64)\n"
         "  -e, --endpoints N        endpoints to hold open in the register test (none)\n"
         "  -w, --warm               first make and end as many connections, then pause\n"
@@ -71,16 +78,31 @@ static const struct option long_options[] = {
 	{ 0 },
 };
 
+#define TEST_OPTIONS "wzbkcSrue"
+
 static const struct test {
 	const char *name;
 	void (*run)(void);
 	unsigned int count;
-	bool sends;
+	unsigned int queue;
+	const char *options; /* those of TEST_OPTIONS that it takes */
+	bool crowd;          /* it starts its own processes */
 } tests[] = {
-	{ "connect", test_connect, 200, false },   { "storm", test_storm, 1000, false },
-	{ "idle", test_idle, 1000, false },        { "latency", test_latency, 2000, true },
-	{ "stream", test_stream, 10000, true },    { "first", test_first, 5, true },
-	{ "register", test_register, 200, false }, { "reregister", test_reregister, 100, false },
+	{ "mesh", test_mesh, 24, 384, "wzb", true },
+	{ "server", test_server, 100, 16, "z", true },
+	{ "connect", test_connect, 200, 16, "wzbkc", false },
+	{ "storm", test_storm, 1000, 16, "wzbkc", false },
+	{ "start", test_start, 1, 384, "b", false },
+	{ "burst", test_burst, 20, 16, "", false },
+	{ "idle", test_idle, 1000, 16, "wzbkc", false },
+	{ "poll", test_poll, 2000, 384, "z", false },
+	{ "own-cq", test_own_cq, 4000, 16, "", false },
+	{ "latency", test_latency, 2000, 128, "Sru", false },
+	{ "stream", test_stream, 10000, 128, "Sru", false },
+	{ "steps", test_steps, 256, 128, "Sru", false },
+	{ "first", test_first, 5, 128, "Sru", false },
+	{ "register", test_register, 200, 16, "e", false },
+	{ "reregister", test_reregister, 100, 16, "", false },
 };
 
 /* The text given with each option, indexed by its letter; empty for a flag. */
@@ -137,7 +159,7 @@ static void set_options(const struct test *test)
 		.source = given['s'],
 		.count = number('n', test->count, 100000000),
 		.size = number('S', 64, 1U << 30),
-		.queue = number('q', test->sends ? 128 : 16, 1024),
+		.queue = number('q', test->queue, 1024),
 		.pause_ms = number('z', 2000, 600000),
 		.endpoints = number('e', 0, 1000000),
 		.poll = given['b'],
@@ -147,11 +169,11 @@ static void set_options(const struct test *test)
 		.unregistered = given['u'],
 		.syscalls = given['c'],
 	};
-	refuse(test->sends ? "wzbkc" : "Sru", test->name);
-	if (test->run != test_register)
-		refuse("e", test->name);
-	if (test->run == test_register || test->run == test_reregister)
-		refuse("wzbkc", test->name);
+	for (const char *letter = TEST_OPTIONS; *letter; letter++)
+		if (!strchr(test->options, *letter))
+			refuse((const char[]){ *letter, 0 }, test->name);
+	if (test->crowd)
+		refuse("lHPD", test->name);
 	if (opt.keep)
 		refuse("c", "-k");
 	if (given['l'])
@@ -207,15 +229,17 @@ int main(int argc, char **argv)
 	const struct test *test = read_arguments(argc, argv);
 	unsigned int timeout = number('t', 600, 86400);
 	int status = 0;
-	pid_t child;
+	pid_t child = 0;
 
 	set_options(test);
 	signal(SIGALRM, time_out);
 	alarm(timeout);
-	child = meet_peer();
-	/* A child does not inherit the alarm. */
-	alarm(timeout);
-	check_agreement(test);
+	if (!test->crowd) {
+		child = meet_peer();
+		/* A child does not inherit the alarm. */
+		alarm(timeout);
+		check_agreement(test);
+	}
 	test->run();
 	if (child && waitpid(child, &status, 0) < 0)
 		die("waitpid: %s", strerror(errno));

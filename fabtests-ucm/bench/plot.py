@@ -47,7 +47,7 @@ def draw(curves):
         parts += [f'<circle cx="{px}" cy="{py}" r="3" fill="{colour}"/>' for px, py in places]
     # A legend, because labels on the curves would collide where the curves meet.
     for place, provider in enumerate(curves):
-        label = "bare libibverbs" if provider == "bare" else provider
+        label = "bare verbs" if provider == "bare" else provider
         parts.append(text(RIGHT + 14, TOP + 20 * place + 4, label, "start",
                           f'fill="{COLOURS[provider]}"'))
     return "\n".join(parts + ["</svg>", ""])

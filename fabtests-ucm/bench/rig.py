@@ -12,10 +12,13 @@ import tempfile
 import time
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Callable, Union
 
 TIMEOUT = 300
 TINY_COUNT = 4
 EVENTS = Path("/sys/kernel/tracing/events")
+# The tests of fi_bench that start their own processes.
+CROWDS = ("mesh", "server")
 DTESTCM_PORT = 15828
 # These need no firmware command on an adapter.
 FAST_VERBS = ("post_", "poll_", "req_notify", "get_cq_event")
@@ -31,13 +34,13 @@ class Unavailable(Exception):
 
 @dataclass(frozen=True)
 class Run:
-    """A measurement. `method` names the method of Rig that takes it."""
+    """A measurement. `method` takes it: the name of a method of Rig, or a function like one."""
 
     provider: str
     arguments: str
     count: int
     pool: int = 0
-    method: str = "bench"
+    method: Union[str, Callable[["Rig", "Run"], dict[str, float]]] = "bench"
     settings: tuple[tuple[str, str], ...] = ()
 
 
@@ -98,12 +101,13 @@ class Rig:
         self.settings.setdefault("FI_UNIVERSE_SIZE", "16")
 
     def measure(self, run):
-        if self.options.host and run.method not in ("bench", "syscalls"):
+        if self.options.host and (run.method not in ("bench", "syscalls")
+                                  or run.arguments.startswith(CROWDS)):
             raise Unavailable("runs on one host only")
         if self.options.tiny:
-            pause = " -z 50" if re.search("idle|-w|-c", run.arguments) else ""
+            pause = " -z 50" if re.search("idle|server|poll| -[wc]", run.arguments) else ""
             run = replace(run, count=min(run.count, TINY_COUNT), arguments=run.arguments + pause)
-        return getattr(self, run.method)(run)
+        return run.method(self, run) if callable(run.method) else getattr(self, run.method)(run)
 
     def env(self, run, **extra):
         settings = {**self.settings, "FI_PROVIDER": run.provider, **dict(run.settings), **extra}
@@ -111,19 +115,35 @@ class Rig:
             settings["FI_UCM_QP_POOL"] = run.pool
         return ["env"] + [f"{name}={value}" for name, value in settings.items()]
 
-    def bench(self, run, adapters=None, **extra):
+    def bench(self, run, adapters=None, launcher=(), **extra):
         options = self.options
         own, peer = adapters or (options.domain, options.peer_domain or options.domain)
         command = self.env(run, **extra) + [
-            str(self.programs / "fi_bench"), "-p", run.provider, "-n", str(run.count),
+            *launcher, str(self.programs / "fi_bench"), "-p", run.provider, "-n", str(run.count),
             "-t", str(TIMEOUT), *run.arguments.split()]
-        if options.poll and re.match("connect|storm", run.arguments):
+        if options.poll and re.match("connect|storm|start|mesh", run.arguments):
             command.append("--poll")
+        if run.arguments.startswith(CROWDS):
+            return figures(execute(command + ["-d", own]))
         if not options.host:
             return figures(execute(command + ["-d", own, "-D", peer]))
         server = shlex.join(command + ["-d", peer, "-l", options.host])
         with background(shlex.split(options.rsh) + [options.host, server]):
             return figures(execute(command + ["-d", own, "-H", options.host]))
+
+    def one_processor(self, run: Run) -> dict[str, float]:
+        return self.bench(run, launcher=[needed("taskset"), "-c", str(min(os.sched_getaffinity(0)))])
+
+    def callgrind(self, run: Run) -> dict[str, float]:
+        with tempfile.TemporaryDirectory() as directory:
+            messages = self.bench(run, launcher=[
+                needed("valgrind"), "-q", "--tool=callgrind", "--toggle-collect=counted_step*",
+                f"--callgrind-out-file={directory}/%p"])["messages"]
+            totals = [int(total) for side in Path(directory).iterdir()
+                      for total in re.findall(r"^totals: (\d+)", side.read_text(), re.MULTILINE)]
+        if len(totals) != 2 or not all(totals):
+            raise Failed("callgrind did not count both sides")
+        return {"instructions": sum(totals) / messages}
 
     def syscalls(self, run):
         if in_vm() and not EVENTS.is_dir():

@@ -1,59 +1,27 @@
 # SPDX-License-Identifier: BSD-2-Clause
 """What is measured, against what, and the targets."""
 
-from dataclasses import dataclass, replace
-from typing import Optional
+import math
+from dataclasses import replace
 
 from rig import Run
+from table import BARE, Line, Row, bare, versus
 
-CEILING = "  ceiling: bare libibverbs"
 WARM_POOL = 1024
 PLOT_COUNTS = (100, 300, 1000, 3000, 10000)
 # The time that verbs takes grows faster than the count.
 MOST_FOR_VERBS = 3000
 
 
-@dataclass(frozen=True)
-class Line:
-    """One figure of `run`, beside the same figure of `against`."""
-
-    title: str
-    figure: str
-    run: Run
-    against: Optional[Run] = None
-    # Targets: how many times better than `against`, and how large the figure may be.
-    gain: Optional[float] = None
-    limit: Optional[float] = None
-    # A target for figure / against, which is then the ratio shown.
-    growth: Optional[float] = None
-
-
-@dataclass(frozen=True)
-class Row:
-    """Lines whose runs take turns."""
-
-    about: str
-    lines: list
-    rounds: int = 3
-
-
-def versus(title, figure, run, **target):
-    return Line(title, figure, run, replace(run, provider="verbs"), **target)
-
-
-def ceiling(figure, run):
-    return versus(CEILING, figure, replace(run, provider="bare"))
-
-
 def one_at_a_time(run, gain):
     return [versus("median", "median_us", run, gain=gain),
-            ceiling("median_us", run),
+            bare("median_us", run),
             versus("99th percentile", "p99_us", run)]
 
 
 def at_once(run, gain):
     return [versus("connect, each", "connect_us", run, gain=gain),
-            ceiling("connect_us", run),
+            bare("connect_us", run),
             versus("teardown, each", "teardown_us", run, gain=1)]
 
 
@@ -79,9 +47,29 @@ def warm(run):
 def point(count):
     verbs = storm(count, "verbs") if count <= MOST_FOR_VERBS else None
     return [Line(f"{count:,}", "connect_us", storm(count), verbs),
-            Line(CEILING, "connect_us", storm(count, "bare"), verbs)]
+            Line(BARE, "connect_us", storm(count, "bare"), verbs)]
 
 
+def mesh(run: Run, gain: float) -> list[Line]:
+    return [versus("connect, each", "connect_us", run, gain=gain),
+            bare("connect_us", run),
+            Line("  ucm against bare verbs", "connect_us", run, replace(run, provider="bare"),
+                 growth=1.25),
+            versus("context switches, each", "switches", run)]
+
+
+def growth(title: str, figure: str, base: str, run: Run, most: float) -> list[Line]:
+    """How one figure of a run compares with another of it, on both providers."""
+    verbs = replace(run, provider="verbs")
+    return [Line(title, figure, run, run, base, growth=most),
+            Line("  on verbs", figure, verbs, verbs, base, growth=math.inf)]
+
+
+MESH = Run("ucm", "mesh", 24)
+START = Run("ucm", "start", 1)
+SERVER = Run("ucm", "server", 100)
+POLL = Run("ucm", "poll", 2000)
+OWN_CQ = Run("ucm", "own-cq", 4000)
 SERIAL = Run("ucm", "connect", 200)
 DEEP = Run("ucm", "storm -k -q 384", 1000)
 COUNTED = Run("ucm", "storm -c", 1000, method="syscalls")
@@ -94,14 +82,24 @@ REMOTE = ("FI_UCM_MR_CACHE_REMOTE", "1")
 UNCHECKED = ("FI_UCM_MR_CACHE_CHECK", "0")
 
 ROWS = {
+    "mesh": Row("24 processes, each connected to each", mesh(MESH, 1.7), rounds=5),
+    "warm-mesh": Row("the same, with QPs made beforehand",
+                     mesh(replace(MESH, arguments="mesh -w", pool=32), 3), rounds=5),
+    "start": Row("a process's first connection", [
+        versus("opening the objects", "open_us", START),
+        versus("first connect", "connect_us", START, gain=1),
+        versus("both", "total_us", START, gain=1),
+    ], rounds=7),
     "connect": Row("connect one at a time", one_at_a_time(SERIAL, 2.5)),
+    "shared": Row("connect one at a time, both sides on one processor",
+                  one_at_a_time(replace(SERIAL, method="one_processor"), 3)),
     "storm": Row("1,000 at once", at_once(storm(), 3)),
     "warm-connect": Row("connect one at a time, warm pool", one_at_a_time(warm(SERIAL), 5)),
-    "warm-storm": Row("1,000 at once, warm pool", at_once(warm(storm()), 5)),
+    "warm-storm": Row("1,000 at once, warm pool", at_once(warm(storm()), 7)),
     "deep": Row("cold connects with the default queues of 384", [
         versus("one at a time, median", "median_us", Run("ucm", "connect -k -q 384", 200)),
-        versus("1,000 at once, each", "connect_us", DEEP),
-        ceiling("connect_us", DEEP),
+        versus("1,000 at once, each", "connect_us", DEEP, gain=3),
+        bare("connect_us", DEEP),
     ]),
     "udapl": Row("1,000 at once, against uDAPL's dtestcm", [
         Line("connect, each", "connect_us", storm(), Run("udapl", "", 1000, method="udapl")),
@@ -121,6 +119,22 @@ ROWS = {
     "idle": Row("10,000 idle connections to one peer", [
         Line("wake-ups of the busier side", "wakeups_per_s", Run("ucm", "idle -k", 10000), limit=1),
     ], rounds=1),
+    "server": Row("a sleeping server with 100 idle clients", [
+        versus("share of a processor", "cpu_percent", SERVER, limit=0.5),
+        versus("context switches", "wakeups_per_s", SERVER),
+    ], rounds=1),
+    "poll": Row("an empty CQ poll with 2,000 connections, against 10", [
+        *growth("while they are open", "many_us", "few_us", POLL, 2),
+        *growth("after they have closed", "after_us", "few_us", POLL, 1.1),
+        versus("memory that they leave", "left_mib", POLL, limit=30),
+    ], rounds=1),
+    "own-cq": Row("4,000 endpoints that each have their own CQ", [
+        *growth("opening the last, against first", "last_us", "first_us", OWN_CQ, 1.5),
+        versus("descriptors, each", "descriptors", OWN_CQ, limit=0),
+    ], rounds=1),
+    "burst": Row("the last request of a burst, when the program reads no event", [
+        Line("median delay", "median_us", Run("ucm", "burst", 20), limit=4e3),
+    ]),
     "loss": Row("connect one at a time, 5% loss each way", [
         # Each loss costs verbs seconds, so it makes fewer connections.
         Line("99th percentile", "p99_us", LOSSY, replace(LOSSY, provider="verbs", count=40),
@@ -128,6 +142,10 @@ ROWS = {
     ], rounds=1),
     "msg": Row("data on a connected endpoint", data_path("")),
     "rxm": Row("data through rxm", data_path("-r") + [bandwidth("1 MiB, rxm registers", "-u")]),
+    "instructions": Row("instructions for a message of 64 B, sender and receiver", [
+        versus(title, "instructions", Run("ucm", f"steps {flags}", 256, method="callgrind"), gain=1)
+        for title, flags in (("connected endpoint", ""), ("through rxm", "-r"))
+    ], rounds=1),
     "first": Row("first message through rxm", [
         versus("round trip", "median_us", Run("ucm", "first", 5)),
     ], rounds=1),

@@ -79,9 +79,14 @@ static double percentile(const double *sorted, size_t count, size_t percent)
 	return sorted[(count * percent + 99) / 100 - 1];
 }
 
-void report_spread(double *samples, unsigned int count)
+double median(double *samples, unsigned int count)
 {
 	qsort(samples, count, sizeof(*samples), compare);
-	report("median_us", percentile(samples, count, 50));
+	return percentile(samples, count, 50);
+}
+
+void report_spread(double *samples, unsigned int count)
+{
+	report("median_us", median(samples, count));
 	report("p99_us", percentile(samples, count, 99));
 }
