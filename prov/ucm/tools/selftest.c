@@ -8,7 +8,7 @@
 #include "util/os.h"
 
 /* The provider gives up sooner, unless its timers were lengthened. */
-#define PATIENCE (60 * UCM_SECOND)
+#define TIMEOUT (60 * UCM_SECOND)
 #define MESSAGE "fi_ucm doctor"
 
 struct trial {
@@ -34,7 +34,7 @@ static int connect_to_self(struct session *session, struct trial *trial, uint64_
 		struct session_event event;
 
 		err = session_wait(session, SESSION_WAIT_MS, &event);
-		if (err == -FI_EAGAIN && ucm_now() - start < PATIENCE)
+		if (err == -FI_EAGAIN && ucm_now() - start < TIMEOUT)
 			err = 0;
 		else if (err == -FI_EAGAIN)
 			err = session_check(session, "fi_connect", -FI_ETIMEDOUT);
@@ -51,7 +51,7 @@ static int await_completion(struct session *session)
 {
 	struct fi_cq_err_entry error = { 0 };
 	struct fi_cq_msg_entry entry;
-	const ssize_t got = fi_cq_sread(session->cq, &entry, 1, NULL, PATIENCE / UCM_MSEC);
+	const ssize_t got = fi_cq_sread(session->cq, &entry, 1, NULL, TIMEOUT / UCM_MSEC);
 
 	if (got == -FI_EAVAIL && fi_cq_readerr(session->cq, &error, 0) > 0)
 		return -error.err;

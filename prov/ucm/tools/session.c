@@ -1,7 +1,6 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 #include "session.h"
 
-#include <pthread.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -11,9 +10,10 @@
 #include <rdma/providers/fi_prov.h>
 
 #include "../as-verbs/as_verbs.h"
+#include "util/lock.h"
 
 /* The provider's threads log too. */
-static pthread_mutex_t warning_lock = PTHREAD_MUTEX_INITIALIZER;
+static struct ucm_lock warning_lock = UCM_LOCK_INITIALIZER(UCM_RANK_LEAF);
 static char last_warning[320];
 
 static int log_enabled(const struct fi_provider *provider, enum fi_log_level level,
@@ -25,9 +25,9 @@ static int log_enabled(const struct fi_provider *provider, enum fi_log_level lev
 static void log_keep(const struct fi_provider *provider, enum fi_log_level level,
                      enum fi_log_subsys subsystem, const char *func, int line, const char *text)
 {
-	pthread_mutex_lock(&warning_lock);
+	ucm_lock(&warning_lock);
 	(void)snprintf(last_warning, sizeof(last_warning), "%.*s", (int)strcspn(text, "\n"), text);
-	pthread_mutex_unlock(&warning_lock);
+	ucm_unlock(&warning_lock);
 }
 
 void session_init(void)
@@ -67,12 +67,12 @@ static const char *provider_name(void)
 /* Forgets the last warning either way: after a call that worked, it explains no later failure. */
 int session_check(struct session *session, const char *call, int err)
 {
-	pthread_mutex_lock(&warning_lock);
+	ucm_lock(&warning_lock);
 	if (err)
 		(void)snprintf(session->failure, sizeof(session->failure), "%s: %s", call,
 		               last_warning[0] ? last_warning : fi_strerror(-err));
 	last_warning[0] = '\0';
-	pthread_mutex_unlock(&warning_lock);
+	ucm_unlock(&warning_lock);
 	return err;
 }
 

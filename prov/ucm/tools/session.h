@@ -42,8 +42,7 @@ struct session_event {
  * failures to quote, unless FI_LOG_LEVEL has them printed.
  */
 void session_init(void);
-/* The version under which libfabric lists ucm, or with @as_verbs its other name; 0 if it does not.
- */
+/* The version that libfabric lists for ucm, or with @as_verbs for its other name; else 0. */
 uint32_t session_provider_version(bool as_verbs);
 /* Notes the failure if @call gave an error. Returns @err. */
 int session_check(struct session *session, const char *call, int err);

@@ -37,6 +37,7 @@ void ucm_agent_conn_set_state(struct ucm_agent_conn *conn, enum ucm_agent_conn_s
 {
 	struct ucm_agent *agent = conn->agent;
 
+	ucm_assert_held(&agent->lock);
 	if (conn->state == UCM_AGENT_CONN_NEW)
 		LIST_INSERT_HEAD(&agent->conns, conn, entry);
 	if (state == UCM_AGENT_CONN_ENDED && conn->state != UCM_AGENT_CONN_ENDED)
@@ -53,6 +54,7 @@ void ucm_agent_conn_set_state(struct ucm_agent_conn *conn, enum ucm_agent_conn_s
 
 void ucm_agent_conn_unref(struct ucm_agent_conn *conn)
 {
+	ucm_assert_held(&conn->agent->lock);
 	if (--conn->refs)
 		return;
 	if (conn->timewait)
@@ -64,6 +66,7 @@ void ucm_agent_conn_hang_up(struct ucm_agent_conn *conn)
 {
 	const uint32_t id = conn->id;
 
+	ucm_assert_held(&conn->agent->lock);
 	conn->id = 0;
 	conn->work = 0;
 	if (id)
@@ -83,7 +86,7 @@ static void conn_ended(struct ucm_agent_conn *conn)
 	conn->ops->ended(conn);
 }
 
-/* Every connection that its owner did not close ends through here. The engine has let go of it. */
+/* The one exit for connections that the owner did not close. The engine's id is already 0. */
 static void conn_end(struct ucm_agent_conn *conn, int cause, int err)
 {
 	ucm_resolver_cancel(conn->agent->resolver, &conn->lookup);
@@ -102,6 +105,7 @@ static void conn_end(struct ucm_agent_conn *conn, int cause, int err)
 
 void ucm_agent_conn_fail(struct ucm_agent_conn *conn, int cause, int err)
 {
+	ucm_assert_held(&conn->agent->lock);
 	if (conn->state != UCM_AGENT_CONN_STOPPING && conn->state != UCM_AGENT_CONN_ENDED) {
 		ucm_agent_conn_hang_up(conn);
 		conn_end(conn, cause, err);
@@ -128,6 +132,7 @@ void ucm_agent_conn_qp_event(void *user, enum ibv_event_type type)
 	struct ucm_agent_conn *conn = user;
 	struct ucm_agent *agent = conn->agent;
 
+	ucm_assert_held(&agent->lock);
 	if (!conn->id)
 		return;
 	if (type == IBV_EVENT_COMM_EST) {
@@ -151,8 +156,7 @@ static void work_stop(struct ucm_agent_conn *conn)
 		conn_ended(conn);
 		return;
 	}
-	/* This may be an application's thread in fi_eq_read(), which must not wait for the flush.
-	 */
+	/* Come back later: this may be a thread in fi_eq_read(), which must not sleep. */
 	conn->work |= WORK_STOP;
 	ucm_job_submit_at(&agent->jobs, &conn->job, agent->now + ucm_next_pause(&conn->stop_pause));
 }

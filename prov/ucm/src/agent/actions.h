@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
-/* Carries out what the engine decides for connections. Every call needs the agent's lock. */
+/* Carries out what the engine decides for connections. It all runs under the agent's lock. */
 #ifndef UCM_AGENT_ACTIONS_H
 #define UCM_AGENT_ACTIONS_H
 
@@ -15,7 +15,7 @@ void ucm_agent_conn_qp_event(void *user, enum ibv_event_type type);
 void ucm_agent_conn_set_state(struct ucm_agent_conn *conn, enum ucm_agent_conn_state state);
 /* Drops a reference. */
 void ucm_agent_conn_unref(struct ucm_agent_conn *conn);
-/* Closes the connection's connection in the engine, if it has one, with no event. */
+/* Closes the engine's side of @conn, if that is open, with no event. */
 void ucm_agent_conn_hang_up(struct ucm_agent_conn *conn);
 /*
  * Works on stopping the QP of an ended connection, and returns whether it has stopped, which lets

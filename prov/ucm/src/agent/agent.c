@@ -110,6 +110,7 @@ static void threads_stop(struct ucm_agent *agent)
 {
 	agent->stopping = true;
 	if (agent->has_thread) {
+		ucm_assert_may_block();
 		ucm_signal_raise(agent->kick_fd);
 		pthread_join(agent->thread, NULL);
 		agent->has_thread = false;
@@ -193,7 +194,7 @@ free_agent:
 	return err;
 }
 
-/* No kernel agent resends for a process that has gone, so its last DREQs must get through now. */
+/* Waits for peers to confirm our DREQs: unlike the kernel's CM, nothing resends them after exit. */
 static void linger(size_t (*unconfirmed)(struct ucm_agent *agent), struct ucm_agent *agent)
 {
 	const uint64_t allowed = MAX(ucm_close_wait_allowed(ucm_now()), LINGER_SILENCE_MIN);
@@ -263,6 +264,7 @@ void ucm_agent_put(struct ucm_agent *agent)
 	if (!last)
 		return;
 
+	ucm_assert_may_block();
 	linger(service_and_count, agent);
 	agent_stop(agent);
 	ucm_dev_close(&agent->dev);

@@ -3,8 +3,8 @@
  * The agent of a port: one per process, it joins the protocol engine to verbs. Every call here is
  * thread-safe and takes the agent's lock itself.
  *
- * Lock order: endpoint, CQ, agent, then any one of EQ, AV, handle table, pool and device.
- * So a callback that runs under the agent's lock may post an event, but may not touch a CQ.
+ * A callback that runs under the agent's lock may post to an EQ, but may not lock a CQ or an
+ * endpoint; see the ranks in util/lock.h.
  */
 #ifndef UCM_AGENT_AGENT_H
 #define UCM_AGENT_AGENT_H
@@ -24,7 +24,7 @@ void ucm_agents_unload(void);
 
 struct ucm_dev *ucm_agent_dev(struct ucm_agent *agent);
 struct ucm_pool *ucm_agent_pool(struct ucm_agent *agent);
-/* Whether the device has gone from under the agent. */
+/* Whether the adapter was removed or has failed. */
 bool ucm_agent_is_dead(const struct ucm_agent *agent);
 /* Schedules the background work that a direct call to the pool has caused. */
 void ucm_agent_schedule_pool(struct ucm_agent *agent);

@@ -27,7 +27,7 @@ struct ucm_ah_slot {
 	struct ucm_ah *ah;
 	int err;     /* of the last attempt, until a caller has been told */
 	bool making; /* an attempt is queued or running */
-	bool silent; /* a wait has been in vain, so nobody waits again until an attempt succeeds */
+	bool silent; /* a wait timed out, so no send waits again until an attempt succeeds */
 };
 
 void ucm_ah_table_init(struct ucm_ah_table *table, struct ucm_agent *agent, struct ibv_pd *pd,

@@ -34,7 +34,7 @@ void ucm_ah_table_close(struct ucm_ah_table *table);
 /* Destroys the handles of the slots that have lost their last reference. */
 void ucm_ah_table_reap(struct ucm_ah_table *table);
 
-/* The rest need the table's lock. Attaching gives a reference, or NULL without memory. */
+/* Gives a reference, or NULL without memory. */
 struct ucm_ah_slot *ucm_ah_slot_attach(struct ucm_ah_table *table, const struct ucm_path *path);
 void ucm_ah_slot_detach(struct ucm_ah_slot *slot);
 /*

@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /*
- * A connection is one connection, or one UD handshake, as the agent sees it: it finds the peer,
- * moves the QP as the engine directs, and holds the QP's number until it is safe to use again.
+ * One RC connection or UD handshake, as the agent sees it. The agent looks the peer up, modifies
+ * the QP as the engine directs, and holds the QP in timewait until its number is safe to reuse.
  * Functions take the agent's lock and return 0 or a negative errno.
  */
 #ifndef UCM_AGENT_CONN_H
@@ -73,12 +73,11 @@ struct ucm_agent_conn {
 	bool single_path;  /* refuses alternate paths; the owner sets it before connect or accept */
 	unsigned int refs; /* the owner's, and one for each record of the engine */
 	uint32_t id;       /* 0 when the engine has no connection for it */
-	uint32_t qp_id;    /* of the connection that the QP serves, until the QP has stopped */
+	uint32_t qp_id;    /* the engine's id, kept from the move to RTS until the QP has stopped */
 	uint16_t local_port;
 	struct ucm_qp *qp; /* NULL for a UD handshake */
 	struct ucm_qp *timewait;
-	struct ucm_peer_handle
-	        *peer; /* from when the QP is connected until the connection is closed */
+	struct ucm_peer_handle *peer;   /* from the QP's move to RTS until the close */
 	struct ucm_remote_port *remote; /* the peer handle's */
 	atomic_bool *activity;          /* the peer handle's flag, for the data path to set */
 	uint64_t stop_pause;
@@ -124,15 +123,13 @@ int ucm_agent_conn_reject(struct ucm_agent_conn *conn, const void *data, size_t 
  * final event is still owed, in which case conn->end describes it. May be repeated.
  */
 bool ucm_agent_conn_close(struct ucm_agent_conn *conn);
-/* Drops the owner's reference to a closed connection, and hands over its stopped @qp unless NULL.
- */
+/* Drops the owner's reference to a closed connection. A stopped @qp, if any, enters timewait. */
 void ucm_agent_conn_retire(struct ucm_agent_conn *conn, struct ucm_qp *qp);
 
 /* May be called with a CQ's lock held. */
 void ucm_agent_conn_notify(struct ucm_agent_conn *conn, enum ucm_agent_conn_event event);
 int ucm_agent_conn_propose_path(struct ucm_agent_conn *conn, const struct ucm_cm_path *path);
-/* The port in use. A connection that has yet to connect takes @reserved, and gives 0 if that is 0.
- */
+/* The service port in use. Before the REQ has one, @reserved becomes it; 0 leaves that open. */
 uint16_t ucm_agent_conn_local_port(struct ucm_agent_conn *conn, uint16_t reserved);
 
 const char *ucm_cause_text(int cause);

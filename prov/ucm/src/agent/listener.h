@@ -5,10 +5,9 @@
 
 #include "agent/conn.h"
 
-/* Embedded in its owner, who sets the callbacks and zeroes the rest, which the agent locks. */
+/* Embedded in its owner, who sets the callbacks and zeroes the rest. Under the agent's lock. */
 struct ucm_listener {
-	/* Under the agent's lock. Returns a new connection, or NULL to make the requester try
-	 * again. */
+	/* Under the agent's lock. Returns a new connection, or NULL to drop the REQ. */
 	struct ucm_agent_conn *(*request)(struct ucm_listener *listener,
 	                                  const struct ucm_cm_request *request);
 	struct ucm_service_hook hook; /* optional; hears the questions to its UDP port */

@@ -154,7 +154,7 @@ static void quick_jobs_run(struct ucm_agent *agent)
 	while (!TAILQ_EMPTY(&agent->jobs.quick)) {
 		if (!ucm_lease_batch_is_open(&agent->lease, agent->cm_qp.backlog_count, agent->now))
 			flush(agent);
-		/* Should the job stall after all, the other threads carry on. */
+		/* Wake the threads that have work first, in case this job stalls. */
 		ucm_jobs_hand_over(&agent->jobs, false);
 		thread_alert(agent);
 		ucm_jobs_run_quick(&agent->jobs);

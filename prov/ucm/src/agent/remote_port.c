@@ -13,12 +13,12 @@
 #define RENEW_INTERVAL UCM_SECOND
 #define RENEW_DOUBLINGS 3U
 /*
- * A call that costs no more than a few hand-overs gains nothing from one, however many calls wait
- * behind it. A busy host makes hand-overs slow, so the allowance has a ceiling.
+ * Among many handshakes, a QP transition runs on the caller's thread if it takes less than waking
+ * a worker this many times. A busy host wakes workers slowly, so that is capped, in microseconds.
  */
 #define CHEAP_HAND_OVERS 8
 #define CHEAP_MAX 1500
-/* Below this it is not worth a hand-over if there is nothing for it to overlap with. */
+/* With at most one handshake in progress, a transition faster than this runs there too. */
 #define COST_TOLERABLE (5 * UCM_MSEC)
 #define COST_STALL (100 * UCM_MSEC)
 
@@ -51,6 +51,7 @@ static void remote_free(struct ucm_remote_port *remote)
 
 void ucm_remote_port_put(struct ucm_remote_port *remote)
 {
+	ucm_assert_held(&remote->agent->lock);
 	if (!--remote->refs)
 		remote_free(remote);
 }
@@ -109,6 +110,7 @@ static struct ucm_remote_port *remote_get(struct ucm_agent *agent, const struct 
 {
 	struct ucm_remote_port *remote;
 
+	ucm_assert_held(&agent->lock);
 	ucm_count(&agent->dev.counters->ah_requests);
 	HASH_FIND(hh, agent->remotes, path, sizeof(*path), remote);
 	if (remote) {
@@ -205,6 +207,7 @@ void ucm_peer_handle_send(void *host, void *handle, const void *bytes, size_t le
 	struct ucm_remote_port *remote = peer->remote;
 	struct ucm_datagram *datagram = NULL;
 
+	ucm_assert_held(&agent->lock);
 	if (!agent->dead && remote->unsent_count < UNSENT_MAX)
 		datagram = malloc(sizeof(*datagram) + len);
 	if (!datagram) {
@@ -230,6 +233,7 @@ void ucm_peer_handle_send(void *host, void *handle, const void *bytes, size_t le
 
 void ucm_remote_port_note_handshake(struct ucm_remote_port *remote)
 {
+	ucm_assert_held(&remote->agent->lock);
 	remote->renew_at = 0;
 }
 
@@ -237,6 +241,7 @@ bool ucm_remote_port_is_quick(const struct ucm_remote_port *remote)
 {
 	const struct ucm_agent *agent = remote->agent;
 
+	ucm_assert_held(&agent->lock);
 	if (agent->handshakes <= 1)
 		return remote->cost < COST_TOLERABLE;
 	return remote->cost < MIN(CHEAP_HAND_OVERS * agent->jobs.hand_over_time, CHEAP_MAX);
@@ -244,8 +249,8 @@ bool ucm_remote_port_is_quick(const struct ucm_remote_port *remote)
 
 void ucm_remote_port_note_cost(struct ucm_remote_port *remote, uint64_t cost)
 {
-	/* A thread that was merely preempted looks slow once, so short of a stall it takes several.
-	 */
+	ucm_assert_held(&remote->agent->lock);
+	/* Preemption makes one call look slow, so short of a stall the cost rises gradually. */
 	if (cost < remote->cost || cost > COST_STALL)
 		remote->cost = cost;
 	else

@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /*
  * What the agent keeps for each remote port: the address handle of its datagrams, and how long
- * verbs calls about it take. All peers on that port share it. Every call needs the agent's lock.
+ * verbs calls about it take. All peers on that port share it. The agent's lock guards it.
  */
 #ifndef UCM_AGENT_REMOTE_PORT_H
 #define UCM_AGENT_REMOTE_PORT_H
@@ -30,10 +30,8 @@ struct ucm_remote_port {
 struct ucm_peer_handle {
 	struct ucm_remote_port *remote;
 	uint32_t qpn;
-	unsigned int refs; /* the engine's, and one for each connection; ucm_peer_handle_close()
-	                      drops one */
-	atomic_bool
-	        activity; /* an RC operation with it has succeeded since the engine last asked */
+	unsigned int refs;    /* the engine's, and one for each connection */
+	atomic_bool activity; /* an RC operation has succeeded since the engine last asked */
 };
 
 /* These five are actions of the engine. */
@@ -44,7 +42,7 @@ void ucm_peer_handle_repeating(void *host, void *handle);
 void ucm_peer_handle_send(void *host, void *handle, const void *bytes, size_t len);
 
 void ucm_remote_port_put(struct ucm_remote_port *remote);
-/* Frees the remotes that were left to their jobs. The workers must have stopped. */
+/* Frees the remote ports that only a job still holds. The workers must have stopped. */
 void ucm_remote_ports_clear(struct ucm_agent *agent);
 
 /* A handshake has finished, so the address handle works. */

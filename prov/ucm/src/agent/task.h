@@ -29,7 +29,7 @@ void ucm_task_watch(struct ucm_task *task, struct ucm_qp *qp);
 /* On return the task never runs again. Hold no lock that it takes. */
 void ucm_task_cancel(struct ucm_task *task);
 
-/* This is for this directory, and needs the lock. */
+/* For thread.c: runs the tasks that watch the device. */
 void ucm_tasks_device_lost(struct ucm_agent *agent);
 
 #endif

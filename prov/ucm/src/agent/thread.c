@@ -25,6 +25,7 @@ enum {
 
 void ucm_agent_device_lost(struct ucm_agent *agent)
 {
+	ucm_assert_held(&agent->lock);
 	ucm_warn("%s was removed or has failed", agent->dev.port.device);
 	agent->dead = true;
 	for (struct ucm_agent_conn *conn = LIST_FIRST(&agent->conns), *next; conn; conn = next) {
@@ -169,6 +170,7 @@ static void exit_serve(struct ucm_agent *agent)
 		ucm_agent_flush(agent);
 		agent->unconfirmed = ucm_agent_unconfirmed(agent);
 		ucm_unlock(&agent->lock);
+		ucm_assert_may_block();
 		ucm_poll(&(struct pollfd){ agent->kick_fd, POLLIN, 0 }, 1, ucm_now() + UCM_MSEC);
 		ucm_signal_clear(agent->kick_fd);
 		ucm_agent_lock(agent);
@@ -190,6 +192,7 @@ void *ucm_agent_thread(void *arg)
 			until = UCM_NEVER;
 		}
 		ucm_unlock(&agent->lock);
+		ucm_assert_may_block();
 		ucm_poll(fds, FD_COUNT, until);
 		ucm_agent_lock(agent);
 		agent->thread_wakes_at = 0;

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
-/* The progress thread: timers, the adapter's events, and the CM QP when no one else minds it. */
+/* The progress thread: timers, the adapter's events, and the CM QP while nobody has a lease. */
 #ifndef UCM_AGENT_THREAD_H
 #define UCM_AGENT_THREAD_H
 
@@ -8,7 +8,7 @@ void *ucm_agent_thread(void *arg);
 
 struct ucm_agent;
 
-/* Ends every connection; opening the port again starts a new agent. Needs the agent's lock. */
+/* Ends every connection; opening the port again starts a new agent. */
 void ucm_agent_device_lost(struct ucm_agent *agent);
 
 #endif

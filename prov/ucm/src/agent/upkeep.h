@@ -7,7 +7,7 @@ struct ucm_agent;
 
 /* Precedes the start of the workers. */
 void ucm_upkeep_init(struct ucm_agent *agent);
-/* Submits the jobs that are due. Needs the agent's lock. */
+/* Submits the jobs that are due. */
 void ucm_upkeep_schedule(struct ucm_agent *agent);
 
 #endif

@@ -120,7 +120,7 @@ struct ucm_cm {
 	TAILQ_HEAD(, ucm_peer) idle_peers;
 	uint32_t idle_count;
 
-	struct ucm_rtt rtt; /* over all peers, for a first contact */
+	struct ucm_rtt rtt; /* over all peers, for one that has no sample yet */
 	struct ucm_schedule schedules[UCM_WINDOWS];
 	uint32_t window_size;
 

@@ -56,7 +56,7 @@ static void log_append(struct change_log *log, struct ucm_range range)
 	log->count++;
 }
 
-/* Returns where to go on from. */
+/* Returns the position at which the next replay starts. */
 static uint64_t log_replay(const struct change_log *log, uint64_t first,
                            void (*changed)(void *arg, struct ucm_range range), void *arg)
 {
@@ -180,6 +180,7 @@ free_monitor:
 
 static void monitor_stop(void)
 {
+	ucm_assert_may_block();
 	ucm_signal_raise(running->stop_fd);
 	pthread_join(running->thread, NULL);
 	close(running->stop_fd);

@@ -36,7 +36,7 @@ struct ucm_monitor_reader {
 int ucm_monitor_open(struct ucm_monitor_reader *reader);
 void ucm_monitor_close(struct ucm_monitor_reader *reader);
 
-/* The descriptor, for the questions of mem_uffd.h; -1 if the thread has stopped. */
+/* The descriptor, for the questions of uffd.h; -1 if the thread has stopped. */
 int ucm_monitor_uffd(const struct ucm_monitor_reader *reader);
 /* As ucm_uffd_anyone_watches(). */
 int ucm_monitor_anyone_watches(const struct ucm_monitor_reader *reader, uintptr_t address);

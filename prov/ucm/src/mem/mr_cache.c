@@ -163,7 +163,7 @@ static void invalidate(struct ucm_mem_watch *watch, struct ucm_range range)
 	}
 }
 
-/* Leaves it out if there is no memory, or if another thread has added one that serves. */
+/* Does nothing without memory, or if another thread has added one that covers the range. */
 static void index_add(struct ucm_mr_cache *cache, struct index *index,
                       struct ucm_registration *registration)
 {
@@ -185,8 +185,10 @@ static void index_add(struct ucm_mr_cache *cache, struct index *index,
 
 static int deregister(struct ucm_registration *registration)
 {
-	const int err = ibv_dereg_mr(registration->mr);
+	int err;
 
+	ucm_assert_may_block();
+	err = ibv_dereg_mr(registration->mr);
 	if (!err)
 		free(registration);
 	return -abs(err);
@@ -203,6 +205,7 @@ static bool unlock_and_reap(struct ucm_mr_cache *cache)
 	while (dead) {
 		struct ucm_registration *next = TAILQ_NEXT(dead, link);
 
+		ucm_assert_may_block();
 		/* Nobody is left to tell; the kernel frees the region with the device. */
 		(void)ibv_dereg_mr(dead->mr);
 		free(dead);
@@ -293,7 +296,7 @@ static struct ucm_registration *registration_new(struct ucm_range range)
 	return created;
 }
 
-/* Returns a registration that serves, or a pending one, which has no region yet, or NULL. */
+/* Returns a cached registration, or a pending one, which has no region yet, or NULL. */
 static struct ucm_registration *look_up(struct ucm_mr_cache *cache, struct index *index,
                                         struct ucm_range range)
 {
@@ -320,10 +323,11 @@ static int register_memory(struct ucm_mr_cache *cache, const void *buf, size_t l
 {
 	int err = 0;
 
-	/* A bad address is the caller's fault. Anything else may be for want of what is idle. */
+	/* Unless the address is bad, idle registrations may have used up a limit: free them. */
 	for (int attempt = 0; attempt < 2; attempt++) {
 		if (attempt && (err == -EFAULT || !ucm_mr_cache_flush(cache)))
 			break;
+		ucm_assert_may_block();
 		*mr = ibv_reg_mr(cache->pd, (void *)buf, len, access);
 		if (*mr) {
 			ucm_count(&cache->counters->mr_cache_misses);

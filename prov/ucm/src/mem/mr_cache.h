@@ -15,8 +15,7 @@ struct ucm_registration;
 enum ucm_mr_check {
 	UCM_MR_CHECK_EVENTS, /* userfaultfd has reported no change */
 	UCM_MR_CHECK_WATCH,  /* it still watches the buffer */
-	UCM_MR_CHECK_FAULTS, /* the pages are present, and the process has had no page fault since
-	                      */
+	UCM_MR_CHECK_FAULTS, /* the pages are present, with no page fault since */
 };
 
 /* The setting, or else the least that this kernel needs. */

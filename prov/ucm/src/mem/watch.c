@@ -6,7 +6,7 @@
 #include "util/log.h"
 
 #define REFUSAL_USES 32
-#define PATIENCE 32
+#define FRUITLESS_MAX 32
 
 static void pass_on(void *arg, struct ucm_range range)
 {
@@ -71,7 +71,7 @@ static bool start_watch(struct ucm_mem_watch *watch, struct ucm_range pages)
 	int err;
 
 	/* A watch slows the unmapping, and is wasted if no buffer is used twice. */
-	if (++watch->fruitless > PATIENCE && watch->fruitless % PATIENCE)
+	if (++watch->fruitless > FRUITLESS_MAX && watch->fruitless % FRUITLESS_MAX)
 		return false;
 	if (!ucm_mapping_find(pages, &mapping))
 		return false;
@@ -82,7 +82,7 @@ static bool start_watch(struct ucm_mem_watch *watch, struct ucm_range pages)
 		if (ucm_uffd_confirm(uffd, pages))
 			return true;
 		ucm_monitor_unwatch(&watch->reader, mapping);
-		/* Another thread's change is no verdict on this memory. */
+		/* The failure may be due to another thread's change, so do not remember it. */
 		if (!ucm_uffd_settled(uffd))
 			return false;
 	}

@@ -9,7 +9,7 @@
 
 #define UCM_WATCH_REFUSALS 32
 
-/* Memory that could not be watched. Nothing says when it goes, so the verdict wears out. */
+/* Memory that could not be watched. No event tells when it is unmapped, so the entry expires. */
 struct ucm_mem_watch_refusal {
 	struct ucm_range range;
 	unsigned int uses_left;
@@ -39,7 +39,7 @@ bool ucm_mem_watch_add(struct ucm_mem_watch *watch, struct ucm_range range);
  * unregister it. If that has happened to @range, which was added, this reports it as changed.
  */
 void ucm_mem_watch_confirm(struct ucm_mem_watch *watch, struct ucm_range range);
-/* Says that watching has paid off. */
+/* Notes a cache hit, which shows that watching is worth its cost. */
 void ucm_mem_watch_hit(struct ucm_mem_watch *watch);
 
 void ucm_mem_watch_close(struct ucm_mem_watch *watch);

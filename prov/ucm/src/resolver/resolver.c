@@ -316,7 +316,7 @@ static int entry_index(struct ucm_resolver *resolver, struct ucm_resolver_entry 
 }
 
 /*
- * ofi_rxm dials again as soon as it is refused. So from the second refusal in a run, the next
+ * ofi_rxm connects again as soon as it is refused. So from the second refusal in a run, the next
  * question is held back, for twice as long each time. The old refusal is never given as the answer.
  */
 static bool entry_hold_back(struct ucm_resolver *resolver, struct ucm_resolver_entry *entry,

@@ -15,6 +15,7 @@
 #include <unistd.h>
 
 #include "base/macros.h"
+#include "util/lock.h"
 #include "util/log.h"
 #include "util/parse.h"
 
@@ -51,8 +52,10 @@ static int look_up(const char *node, const char *service, const struct addrinfo 
 {
 	struct addrinfo *list;
 	const struct addrinfo *chosen;
-	int err = getaddrinfo(node, service, hints, &list);
+	int err;
 
+	ucm_assert_may_block();
+	err = getaddrinfo(node, service, hints, &list);
 	if (err)
 		return err;
 	for (chosen = list; chosen->ai_next && chosen->ai_family != AF_INET;

@@ -40,11 +40,20 @@ void ucm_assert_held(const struct ucm_lock *lock)
 	assert(i < held_count);
 }
 
-void ucm_assert_may_block(void)
+/* A condition wait releases @released, so that one may be held. */
+static void assert_may_wait(const struct ucm_lock *released)
 {
 	for (size_t i = 0; i < held_count; i++)
-		assert(held[i]->rank != UCM_RANK_CQ && held[i]->rank != UCM_RANK_AGENT);
+		assert(held[i] == released ||
+		       (held[i]->rank != UCM_RANK_CQ && held[i]->rank != UCM_RANK_AGENT));
 }
+
+void ucm_assert_may_block(void)
+{
+	assert_may_wait(NULL);
+}
+#else
+#define assert_may_wait(released) ((void)0)
 #endif
 
 void ucm_lock_init(struct ucm_lock *lock, enum ucm_lock_rank rank)
@@ -98,6 +107,7 @@ void ucm_cond_wait(pthread_cond_t *cond, struct ucm_lock *lock)
 	const int state = lock->cancel_state;
 
 	ucm_assert_held(lock);
+	assert_may_wait(lock);
 	pthread_cond_wait(cond, &lock->mutex);
 	lock->cancel_state = state;
 }
@@ -110,6 +120,7 @@ bool ucm_cond_wait_until(pthread_cond_t *cond, struct ucm_lock *lock, uint64_t d
 	int err;
 
 	ucm_assert_held(lock);
+	assert_may_wait(lock);
 	err = pthread_cond_clockwait(cond, &lock->mutex, CLOCK_MONOTONIC, &until);
 	lock->cancel_state = state;
 	return !err;

@@ -38,7 +38,7 @@ struct ucm_lock {
 void ucm_lock_note_taken(const struct ucm_lock *lock, bool may_wait);
 void ucm_lock_note_released(const struct ucm_lock *lock);
 void ucm_assert_held(const struct ucm_lock *lock);
-/* Precedes a sleep, or a verbs call that creates, modifies or destroys: no CQ or agent may wait. */
+/* Precedes a sleep or a slow verbs call. Fails under the lock of a CQ or of an agent. */
 void ucm_assert_may_block(void);
 #else
 #define ucm_lock_note_taken(lock, may_wait) ((void)0)

@@ -57,6 +57,7 @@ int ucm_poll_cancellable(struct pollfd *fds, size_t count, uint64_t deadline, in
 {
 	volatile int ready;
 
+	ucm_assert_may_block();
 	pthread_cleanup_push(abandon, arg);
 	ucm_cancel_restore(cancel_state);
 	ready = ucm_poll(fds, count, deadline);

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
-/* The clock, threads and wake-up descriptors, used as a guest in another's process must. */
+/* The clock, threads and wake-up descriptors. None of them disturbs the application's signals. */
 #ifndef UCM_UTIL_OS_H
 #define UCM_UTIL_OS_H
 
@@ -15,7 +15,10 @@ uint64_t ucm_now(void);
 /* The end of a libfabric timeout in milliseconds, of which a negative one never ends. */
 uint64_t ucm_deadline(int timeout);
 void ucm_sleep(uint64_t duration);
-/* poll(2) until @deadline. Returns the number of ready descriptors or a negative errno. */
+/*
+ * poll(2) until @deadline. Returns the number of ready descriptors or a negative errno. Unlike
+ * ucm_sleep() it asserts nothing about locks, since exit() may call it with any of them held.
+ */
 int ucm_poll(struct pollfd *fds, size_t count, uint64_t deadline);
 
 /*
@@ -35,7 +38,7 @@ int ucm_signal_open(void);
 void ucm_signal_raise(int fd);
 void ucm_signal_clear(int fd);
 
-/* A descriptor that is readable from the time last set, which is not 0. Opens as the above. */
+/* A descriptor that is readable from the time last set, which must not be 0. */
 int ucm_alarm_open(void);
 void ucm_alarm_set(int fd, uint64_t time);
 

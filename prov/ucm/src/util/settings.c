@@ -33,7 +33,7 @@ static const struct setting numbers[] = {
 	{ FIELD(pkey), 1, 0xffff, UCM_UNSET,
 	  "Partition key, by value (default: that at index 0, if the port is a full member)" },
 	{ FIELD(sl), 0, 15, UCM_UNSET,
-	  "Service level (default: 0, or that of the address dialled)" },
+	  "Service level (default: 0, or that of the peer's address)" },
 	{ FIELD(tclass), 0, 255, UCM_UNSET,
 	  "Traffic class of routed packets (default: rdma_cm's default_roce_tos, or else 0)" },
 	{ FIELD(mtu), 256, 4096, 4096,

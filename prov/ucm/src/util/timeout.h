@@ -8,7 +8,7 @@
 #include "base/macros.h"
 #include "util/os.h"
 
-/* A longer gap between two looks was a pause of this process, which is not the peer's silence. */
+/* A gap between two polls counts for at most this: the rest was a pause of this process. */
 #define UCM_TIMEOUT_STEP (50 * UCM_MSEC)
 
 /* Set the two limits and zero the rest. */
@@ -21,7 +21,7 @@ struct ucm_timeout {
 	size_t least;
 };
 
-/* Whether to look again, given how much work is @left. */
+/* Whether to poll again, given how much work is @left. */
 static inline bool ucm_timeout_lasts(struct ucm_timeout *timeout, size_t left, uint64_t now)
 {
 	if (timeout->looked_at)
@@ -35,7 +35,7 @@ static inline bool ucm_timeout_lasts(struct ucm_timeout *timeout, size_t left, u
 	       timeout->waited < timeout->total;
 }
 
-/* The time to sleep before the next look, which doubles up to 1 ms. *@pause starts as 0. */
+/* The time to sleep before the next poll, which doubles up to 1 ms. *@pause starts as 0. */
 static inline uint64_t ucm_next_pause(uint64_t *pause)
 {
 	*pause = MIN(MAX(2 * *pause, 20), UCM_MSEC);

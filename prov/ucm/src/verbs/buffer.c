@@ -5,6 +5,7 @@
 #include <sys/mman.h>
 
 #include "util/errors.h"
+#include "util/lock.h"
 
 int ucm_buffer_create(struct ibv_pd *pd, size_t size, struct ibv_mr **mr)
 {
@@ -16,6 +17,7 @@ int ucm_buffer_create(struct ibv_pd *pd, size_t size, struct ibv_mr **mr)
 		return ucm_verbs_error("mmap", errno);
 	/* Before Linux 5.12, a fork could move the parent to pages that the adapter cannot see. */
 	(void)madvise(memory, size, MADV_DONTFORK);
+	ucm_assert_may_block();
 	*mr = ibv_reg_mr(pd, memory, size, IBV_ACCESS_LOCAL_WRITE);
 	if (*mr)
 		return 0;
@@ -30,6 +32,7 @@ void ucm_buffer_destroy(struct ibv_mr *mr)
 		void *const memory = mr->addr;
 		const size_t size = mr->length;
 
+		ucm_assert_may_block();
 		ibv_dereg_mr(mr);
 		munmap(memory, size);
 	}

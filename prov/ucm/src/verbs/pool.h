@@ -32,8 +32,7 @@ struct ucm_qp {
 	void (*event)(void *user, enum ibv_event_type type);
 	void *user;
 	atomic_bool last_wqe_reached; /* in error, it will take no more receives from its SRQ */
-	/* With a driver that keeps_route: the only address that the QP can reach, once it is bound.
-	 */
+	/* If the driver keeps_route, a QP that is bound can reach only dest. */
 	bool bound;
 	uint8_t dest[16];
 	/* Guarded by the pool's lock. */

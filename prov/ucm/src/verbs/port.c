@@ -9,6 +9,7 @@
 
 #include "base/macros.h"
 #include "util/errors.h"
+#include "util/lock.h"
 #include "util/log.h"
 #include "util/settings.h"
 #include "verbs/netdev.h"
@@ -236,8 +237,7 @@ int ucm_port_query(struct ibv_context *context, uint8_t number, struct ucm_port_
 		state->excluded = false;
 		pkey = pkey == UCM_UNSET ? ipoib_pkey : pkey;
 	}
-	/* Even for a port that is left out: an open one may only have lost its interface for now.
-	 */
+	/* Even for an excluded port: an open one may have lost its interface only for now. */
 	err = pkey_query(context, number, pkey, state);
 	conn_check(state);
 	if (state->excluded)
@@ -351,9 +351,10 @@ int ucm_port_scan(struct ucm_port **ports, size_t *count)
 	size_t total = 0;
 	int err = 0;
 
-	/* ENOSYS says that the kernel has no RDMA support, which is to have no adapter. */
+	/* ENOSYS means that the kernel has no RDMA support, which counts as having no adapter. */
 	if (!devices && errno != ENOSYS)
 		return ucm_verbs_error("ibv_get_device_list", errno);
+	ucm_assert_may_block();
 	for (size_t i = 0; devices && devices[i] && !err; i++)
 		err = device_scan(devices[i], &found, &total);
 	if (devices)
@@ -362,7 +363,7 @@ int ucm_port_scan(struct ucm_port **ports, size_t *count)
 		free(found);
 		return err;
 	}
-	/* Every process of a job then takes the same port when it takes the first. */
+	/* Sorted, so that all processes of a job have the same first port. */
 	if (total)
 		qsort(found, total, sizeof(*found), port_compare);
 	*ports = found;

@@ -20,41 +20,41 @@ struct ucm_eq_entry *ucm_eq_entry_create(void)
 	                         UCM_EVENT_DATA_MAX);
 }
 
-void ucm_eq_entry_append(struct ucm_eq_entry *event, const void *data, size_t len)
+void ucm_eq_entry_append(struct ucm_eq_entry *entry, const void *data, size_t len)
 {
 	if (len)
-		memcpy(&event->bytes[event->len], data, len);
-	event->len += len;
+		memcpy(&entry->bytes[entry->len], data, len);
+	entry->len += len;
 }
 
-static void event_set(struct ucm_eq_entry *event, uint32_t type, const void *entry, size_t len)
+static void entry_set(struct ucm_eq_entry *entry, uint32_t type, const void *bytes, size_t len)
 {
-	event->type = type;
-	event->fixed_len = len;
-	ucm_eq_entry_append(event, entry, len);
+	entry->type = type;
+	entry->fixed_len = len;
+	ucm_eq_entry_append(entry, bytes, len);
 }
 
-void ucm_eq_entry_set_cm(struct ucm_eq_entry *event, uint32_t type, struct fid *fid,
+void ucm_eq_entry_set_cm(struct ucm_eq_entry *entry, uint32_t type, struct fid *fid,
                          struct fi_info *info)
 {
-	const struct fi_eq_cm_entry entry = { .fid = fid, .info = info };
+	const struct fi_eq_cm_entry head = { .fid = fid, .info = info };
 
-	event->info = info;
-	event_set(event, type, &entry, sizeof(entry));
+	entry->info = info;
+	entry_set(entry, type, &head, sizeof(head));
 }
 
-void ucm_eq_entry_set(struct ucm_eq_entry *event, uint32_t type, struct fid *fid, uint64_t data)
+void ucm_eq_entry_set(struct ucm_eq_entry *entry, uint32_t type, struct fid *fid, uint64_t data)
 {
-	const struct fi_eq_entry entry = { .fid = fid, .context = fid->context, .data = data };
+	const struct fi_eq_entry head = { .fid = fid, .context = fid->context, .data = data };
 
-	event_set(event, type, &entry, sizeof(entry));
+	entry_set(entry, type, &head, sizeof(head));
 }
 
-void ucm_eq_post(struct ucm_eq *eq, struct ucm_event_source *source, struct ucm_eq_entry *event)
+void ucm_eq_post(struct ucm_eq *eq, struct ucm_event_source *source, struct ucm_eq_entry *entry)
 {
 	ucm_lock(&eq->lock);
-	TAILQ_INSERT_TAIL(event->err ? &eq->errors : &eq->events, event, link);
-	LIST_INSERT_HEAD(source, event, sibling);
+	TAILQ_INSERT_TAIL(entry->err ? &eq->errors : &eq->events, entry, link);
+	LIST_INSERT_HEAD(source, entry, sibling);
 	ucm_wakeup_raise(&eq->wakeup);
 	ucm_unlock(&eq->lock);
 }
@@ -62,17 +62,17 @@ void ucm_eq_post(struct ucm_eq *eq, struct ucm_event_source *source, struct ucm_
 void ucm_eq_post_error(struct ucm_eq *eq, struct ucm_event_source *source, struct fid *fid, int err,
                        int cause, size_t data_len)
 {
-	struct ucm_eq_entry *event = ucm_eq_entry_create();
+	struct ucm_eq_entry *entry = ucm_eq_entry_create();
 
-	if (!event) {
+	if (!entry) {
 		ucm_warn("no memory to report that %s", ucm_cause_text(cause));
 		return;
 	}
-	event->err = err;
-	event->cause = cause;
-	event->fid = fid;
-	event->len = data_len;
-	ucm_eq_post(eq, source, event);
+	entry->err = err;
+	entry->cause = cause;
+	entry->fid = fid;
+	entry->len = data_len;
+	ucm_eq_post(eq, source, entry);
 }
 
 static bool eq_is_empty(const struct ucm_eq *eq)
@@ -80,11 +80,11 @@ static bool eq_is_empty(const struct ucm_eq *eq)
 	return TAILQ_EMPTY(&eq->events) && TAILQ_EMPTY(&eq->errors);
 }
 
-static void event_remove(struct ucm_eq *eq, struct ucm_eq_entry *event)
+static void entry_remove(struct ucm_eq *eq, struct ucm_eq_entry *entry)
 {
-	TAILQ_REMOVE(event->err ? &eq->errors : &eq->events, event, link);
-	LIST_REMOVE(event, sibling);
-	free(event);
+	TAILQ_REMOVE(entry->err ? &eq->errors : &eq->events, entry, link);
+	LIST_REMOVE(entry, sibling);
+	free(entry);
 	if (eq_is_empty(eq))
 		ucm_wakeup_clear(&eq->wakeup);
 }
@@ -92,33 +92,33 @@ static void event_remove(struct ucm_eq *eq, struct ucm_eq_entry *event)
 static void source_purge(struct ucm_eq *eq, struct ucm_event_source *source)
 {
 	ucm_lock(&eq->lock);
-	for (struct ucm_eq_entry *event = LIST_FIRST(source), *next; event; event = next) {
-		next = LIST_NEXT(event, sibling);
-		fi_freeinfo(event->info);
-		event_remove(eq, event);
+	for (struct ucm_eq_entry *entry = LIST_FIRST(source), *next; entry; entry = next) {
+		next = LIST_NEXT(entry, sibling);
+		fi_freeinfo(entry->info);
+		entry_remove(eq, entry);
 	}
 	ucm_unlock(&eq->lock);
 }
 
-static ssize_t event_take(struct ucm_eq *eq, uint32_t *type, void *buf, size_t len, uint64_t flags)
+static ssize_t entry_take(struct ucm_eq *eq, uint32_t *type, void *buf, size_t len, uint64_t flags)
 {
-	struct ucm_eq_entry *event;
+	struct ucm_eq_entry *entry;
 	ssize_t ret;
 
 	ucm_lock(&eq->lock);
-	event = TAILQ_FIRST(&eq->events);
+	entry = TAILQ_FIRST(&eq->events);
 	if (!TAILQ_EMPTY(&eq->errors)) {
 		ret = -FI_EAVAIL;
-	} else if (!event) {
+	} else if (!entry) {
 		ret = -FI_EAGAIN;
-	} else if (!buf || !type || len < event->fixed_len) {
+	} else if (!buf || !type || len < entry->fixed_len) {
 		ret = -FI_ETOOSMALL;
 	} else {
-		ret = (ssize_t)MIN(len, event->len);
-		*type = event->type;
-		memcpy(buf, event->bytes, (size_t)ret);
+		ret = (ssize_t)MIN(len, entry->len);
+		*type = entry->type;
+		memcpy(buf, entry->bytes, (size_t)ret);
 		if (!(flags & FI_PEEK))
-			event_remove(eq, event);
+			entry_remove(eq, entry);
 	}
 	ucm_unlock(&eq->lock);
 	return ret;
@@ -138,15 +138,15 @@ static ssize_t eq_read(struct fid_eq *fid, uint32_t *type, void *buf, size_t len
 {
 	struct ucm_eq *eq = ucm_container_of(fid, struct ucm_eq, fid);
 	UCM_DEFER_CANCEL;
-	const ssize_t ret = event_take(eq, type, buf, len, flags);
+	const ssize_t ret = entry_take(eq, type, buf, len, flags);
 
 	if (ret != -FI_EAGAIN)
 		return ret;
 	agents_poll(eq->fabric);
-	return event_take(eq, type, buf, len, flags);
+	return entry_take(eq, type, buf, len, flags);
 }
 
-/* The peer's turn in a handshake lasts about as long as making the QP for the next one. */
+/* Makes the QP for the next connection while the peer takes its turn in this handshake. */
 static void agents_prepare(const struct ucm_fabric *fabric)
 {
 	for (size_t i = 0; i < fabric->agent_count; i++)
@@ -203,7 +203,7 @@ static ssize_t eq_sread(struct fid_eq *fid, uint32_t *type, void *buf, size_t le
 {
 	struct ucm_eq *eq = ucm_container_of(fid, struct ucm_eq, fid);
 	UCM_DEFER_CANCEL;
-	ssize_t ret = event_take(eq, type, buf, len, flags);
+	ssize_t ret = entry_take(eq, type, buf, len, flags);
 	uint64_t deadline;
 	bool more = true;
 
@@ -213,36 +213,36 @@ static ssize_t eq_sread(struct fid_eq *fid, uint32_t *type, void *buf, size_t le
 	do {
 		const bool busy = agents_poll(eq->fabric);
 
-		ret = event_take(eq, type, buf, len, flags);
+		ret = entry_take(eq, type, buf, len, flags);
 		if (ret != -FI_EAGAIN || ucm_now() >= deadline)
 			break;
 		if (busy) {
 			agents_prepare(eq->fabric);
 		} else {
 			more = eq_sleep(eq, deadline, cancel_state);
-			ret = event_take(eq, type, buf, len, flags);
+			ret = entry_take(eq, type, buf, len, flags);
 		}
 	} while (ret == -FI_EAGAIN && more);
 	return ret;
 }
 
-static void error_copy(struct ucm_eq *eq, const struct ucm_eq_entry *event,
+static void error_copy(struct ucm_eq *eq, const struct ucm_eq_entry *entry,
                        struct fi_eq_err_entry *out)
 {
 	const bool has_size = FI_VERSION_GE(eq->fabric->fid.api_version, FI_VERSION(1, 5));
-	size_t len = event->len;
+	size_t len = entry->len;
 
-	out->fid = event->fid;
-	out->context = event->fid->context;
+	out->fid = entry->fid;
+	out->context = entry->fid->context;
 	out->data = 0;
-	out->err = event->err;
-	out->prov_errno = ucm_error_log_add(&eq->error_log, event->cause, &event->peer);
+	out->err = entry->err;
+	out->prov_errno = ucm_error_log_add(&eq->error_log, entry->cause, &entry->peer);
 	if (has_size && out->err_data_size && out->err_data)
 		len = MIN(len, out->err_data_size);
 	else
 		out->err_data = len ? eq->lent : NULL;
 	if (len)
-		memcpy(out->err_data, event->bytes, len);
+		memcpy(out->err_data, entry->bytes, len);
 	if (has_size)
 		out->err_data_size = len;
 }
@@ -250,17 +250,17 @@ static void error_copy(struct ucm_eq *eq, const struct ucm_eq_entry *event,
 static ssize_t eq_readerr(struct fid_eq *fid, struct fi_eq_err_entry *out, uint64_t flags)
 {
 	struct ucm_eq *eq = ucm_container_of(fid, struct ucm_eq, fid);
-	struct ucm_eq_entry *event;
+	struct ucm_eq_entry *entry;
 	ssize_t ret = -FI_EAGAIN;
 
 	if (!out)
 		return ucm_fail(-FI_EINVAL, "no place for the error entry");
 	ucm_lock(&eq->lock);
-	event = TAILQ_FIRST(&eq->errors);
-	if (event) {
-		error_copy(eq, event, out);
+	entry = TAILQ_FIRST(&eq->errors);
+	if (entry) {
+		error_copy(eq, entry, out);
 		if (!(flags & FI_PEEK))
-			event_remove(eq, event);
+			entry_remove(eq, entry);
 		ret = sizeof(*out);
 	}
 	ucm_unlock(&eq->lock);
@@ -271,18 +271,18 @@ static ssize_t eq_write(struct fid_eq *fid, uint32_t type, const void *buf, size
                         uint64_t flags)
 {
 	struct ucm_eq *eq = ucm_container_of(fid, struct ucm_eq, fid);
-	struct ucm_eq_entry *event;
+	struct ucm_eq_entry *entry;
 
 	if (!eq->writable)
 		return ucm_fail(-FI_EINVAL, "the EQ was opened without FI_WRITE");
 	if (len > WRITE_MAX || (len && !buf))
 		return ucm_fail(-FI_EINVAL, "an event needs a buffer of at most %d bytes",
 		                WRITE_MAX);
-	event = calloc(1, sizeof(*event) + len);
-	if (!event)
+	entry = calloc(1, sizeof(*entry) + len);
+	if (!entry)
 		return -FI_ENOMEM;
-	event_set(event, type, buf, len);
-	ucm_eq_post(eq, &eq->written, event);
+	entry_set(entry, type, buf, len);
+	ucm_eq_post(eq, &eq->written, entry);
 	return (ssize_t)len;
 }
 

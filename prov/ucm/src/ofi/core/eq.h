@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
-/* Event queues. They have no size limit, and reading one drives the fabric's agents. */
+/* Event queues. They have no size limit, and reading one runs the fabric's agents. */
 #ifndef UCM_OFI_CORE_EQ_H
 #define UCM_OFI_CORE_EQ_H
 
@@ -11,12 +11,12 @@
 
 #define UCM_EVENT_DATA_MAX (sizeof(struct fi_ucm_dgram_peer) + FI_UCM_CM_DATA_SIZE)
 
-/* Allocated ahead by whoever must not fail to report it. */
+/* An event or error. One that must not be lost for lack of memory is allocated in advance. */
 struct ucm_eq_entry {
 	TAILQ_ENTRY(ucm_eq_entry) link;
 	LIST_ENTRY(ucm_eq_entry) sibling;
 	uint32_t type;
-	struct fi_info *info; /* the event's own until it is read */
+	struct fi_info *info; /* owned by the entry until it is read */
 	size_t fixed_len;     /* what a reader must have room for */
 	size_t len;
 
@@ -28,7 +28,7 @@ struct ucm_eq_entry {
 	uint8_t bytes[];
 };
 
-/* The unread events of one fid, so that closing it costs nothing for those of others. */
+/* The unread entries of one fid, so that closing it need not search the whole queue. */
 LIST_HEAD(ucm_event_source, ucm_eq_entry);
 TAILQ_HEAD(ucm_eq_entry_list, ucm_eq_entry);
 
@@ -56,18 +56,17 @@ int ucm_eq_hold(struct fid *fid, struct ucm_eq **eq);
 void ucm_eq_release(struct ucm_eq *eq, struct ucm_event_source *source);
 int ucm_eq_trywait(struct fid *fid);
 
-/* An event with room for any connection data, or NULL. free() it if it is never posted. */
+/* An entry with room for any connection data, or NULL. free() it if it is never posted. */
 struct ucm_eq_entry *ucm_eq_entry_create(void);
-/* Makes @event a struct fi_eq_cm_entry. */
-void ucm_eq_entry_set_cm(struct ucm_eq_entry *event, uint32_t type, struct fid *fid,
+/* Makes @entry a struct fi_eq_cm_entry. */
+void ucm_eq_entry_set_cm(struct ucm_eq_entry *entry, uint32_t type, struct fid *fid,
                          struct fi_info *info);
-/* Makes @event a struct fi_eq_entry. */
-void ucm_eq_entry_set(struct ucm_eq_entry *event, uint32_t type, struct fid *fid, uint64_t data);
-void ucm_eq_entry_append(struct ucm_eq_entry *event, const void *data, size_t len);
-void ucm_eq_post(struct ucm_eq *eq, struct ucm_event_source *source, struct ucm_eq_entry *event);
+/* Makes @entry a struct fi_eq_entry. */
+void ucm_eq_entry_set(struct ucm_eq_entry *entry, uint32_t type, struct fid *fid, uint64_t data);
+void ucm_eq_entry_append(struct ucm_eq_entry *entry, const void *data, size_t len);
+void ucm_eq_post(struct ucm_eq *eq, struct ucm_event_source *source, struct ucm_eq_entry *entry);
 
-/* Posts an error about @fid itself, whose err_data is @data_len zeros. Without memory it only logs.
- */
+/* Posts an error about @fid itself, with @data_len zeros as err_data. Without memory, only logs. */
 void ucm_eq_post_error(struct ucm_eq *eq, struct ucm_event_source *source, struct fid *fid, int err,
                        int cause, size_t data_len);
 

@@ -16,8 +16,7 @@ struct ucm_fabric {
 	struct ucm_lock lock; /* serialises additions to agents, which are read without it */
 	atomic_size_t agent_count;
 	struct ucm_agent *agents[UCM_FABRIC_PORTS_MAX];
-	_Atomic uint64_t
-	        chosen; /* a bit for each of those that the program has chosen a domain on */
+	_Atomic uint64_t chosen; /* a bit for each agent; see ucm_fabric_choose() */
 };
 
 /* @ops are given by the caller because the objects that they open depend on this file. */

@@ -5,7 +5,7 @@
 #include "ofi/ep/handle.h"
 #include "util/log.h"
 
-/* What starts the data of a handshake's event. @data_qpn is 0 in an error. */
+/* The header of the data in a handshake's event. @data_qpn is 0 in an error. */
 static struct fi_ucm_dgram_peer peer_describe(const struct ucm_ep_conn *conn, uint32_t data_qpn)
 {
 	struct ucm_addr data_addr = conn->passive ? conn->peer_native : conn->agent_conn.target;
@@ -50,8 +50,8 @@ static const struct ucm_agent_conn_ops conn_ops = {
 	.free = ucm_ep_conn_free,
 };
 
-/* A connection's callback cannot take the endpoint's lock, so the next handshake frees those that
- * ended.
+/* Frees the handshakes that have ended. Their callbacks cannot, since they run under the agent's
+ * lock and so may not take the endpoint's.
  */
 static void ended_free(struct ucm_dgram_ep *ep)
 {

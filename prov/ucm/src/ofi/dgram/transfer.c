@@ -5,7 +5,7 @@
 #include "ofi/ep/transmit.h"
 #include "verbs/buffer.h"
 
-/* The room for overflow starts where the header of a slot past the last would. */
+/* Where the GRH of @slot goes. With the queue's size as @slot, it gives the overflow area. */
 static size_t header_offset(uint32_t slot)
 {
 	return (size_t)slot * UCM_GRH_SIZE;

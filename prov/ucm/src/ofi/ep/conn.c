@@ -96,10 +96,10 @@ int ucm_ep_conn_prepare(struct ucm_ep *ep, enum fi_ep_type type, const void *add
 	return 0;
 }
 
-static void event_post(struct ucm_ep_conn *conn, struct ucm_eq_entry **event)
+static void entry_post(struct ucm_ep_conn *conn, struct ucm_eq_entry **entry)
 {
-	ucm_eq_post(conn->ep->eq, &conn->ep->events, *event);
-	*event = NULL;
+	ucm_eq_post(conn->ep->eq, &conn->ep->events, *entry);
+	*entry = NULL;
 }
 
 void ucm_ep_conn_report_connected(struct ucm_ep_conn *conn, const void *header, size_t header_len,
@@ -108,7 +108,7 @@ void ucm_ep_conn_report_connected(struct ucm_ep_conn *conn, const void *header, 
 	ucm_eq_entry_set_cm(conn->connected, FI_CONNECTED, &conn->ep->fid.fid, NULL);
 	ucm_eq_entry_append(conn->connected, header, header_len);
 	ucm_eq_entry_append(conn->connected, data, len);
-	event_post(conn, &conn->connected);
+	entry_post(conn, &conn->connected);
 }
 
 static void end_log(const struct ucm_ep_conn *conn)
@@ -125,20 +125,20 @@ static void end_log(const struct ucm_ep_conn *conn)
 void ucm_ep_conn_report_end(struct ucm_ep_conn *conn, const void *header, size_t header_len)
 {
 	const struct ucm_agent_conn_end *end = &conn->agent_conn.end;
-	struct ucm_eq_entry *event = conn->final;
+	struct ucm_eq_entry *entry = conn->final;
 
 	end_log(conn);
 	if (end->err) {
-		event->err = end->err;
-		event->cause = end->cause;
-		event->fid = &conn->ep->fid.fid;
-		event->peer = conn->peer;
-		ucm_eq_entry_append(event, header, header_len);
-		ucm_eq_entry_append(event, end->data, end->data_len);
+		entry->err = end->err;
+		entry->cause = end->cause;
+		entry->fid = &conn->ep->fid.fid;
+		entry->peer = conn->peer;
+		ucm_eq_entry_append(entry, header, header_len);
+		ucm_eq_entry_append(entry, end->data, end->data_len);
 	} else {
-		ucm_eq_entry_set_cm(event, FI_SHUTDOWN, &conn->ep->fid.fid, NULL);
+		ucm_eq_entry_set_cm(entry, FI_SHUTDOWN, &conn->ep->fid.fid, NULL);
 	}
-	event_post(conn, &conn->final);
+	entry_post(conn, &conn->final);
 }
 
 int ucm_cm_data_check(const void *data, size_t len)
@@ -153,6 +153,7 @@ int ucm_ep_cm_check(struct ucm_ep *ep, const void *data, size_t len)
 {
 	const int err = ucm_cm_data_check(data, len);
 
+	ucm_assert_held(&ep->lock);
 	if (err)
 		return err;
 	return ucm_ep_find_eq(ep) ? 0 : ucm_fail(-FI_ENOEQ, "the endpoint has no EQ");

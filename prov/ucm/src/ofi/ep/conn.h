@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /*
- * A connection or UD handshake as libfabric sees it: its peer, its request and its events. The
- * endpoint that owns it gives its connection the callbacks of that endpoint's type.
+ * A connection or UD handshake as libfabric sees it: its peer, its request and its EQ entries. It
+ * embeds the agent's side, whose callbacks come from the type of the endpoint that owns it.
  */
 #ifndef UCM_OFI_EP_CONN_H
 #define UCM_OFI_EP_CONN_H
@@ -11,7 +11,7 @@
 
 struct ucm_ep_conn {
 	struct ucm_agent_conn agent_conn;
-	atomic_uint refs; /* the connection's, and that of an fi_reject() in progress */
+	atomic_uint refs; /* agent_conn's, and that of an fi_reject() in progress */
 	enum fi_ep_type type;
 	bool short_peer;             /* the application knows the peer by a sockaddr_in */
 	struct ucm_addr peer;        /* as the application knows it */
@@ -42,19 +42,19 @@ static inline struct ucm_ep_conn *ucm_ep_conn_of(struct ucm_agent_conn *agent_co
 
 /* Returns NULL without memory. Takes no lock, so a listener's callback may call both of these. */
 struct ucm_ep_conn *ucm_ep_conn_create(struct ucm_agent *agent, enum fi_ep_type type);
-/* Drops a reference. The connection's is dropped this way only if the connection was never used. */
+/* Drops a reference. That of agent_conn may be dropped this way only if it was never used. */
 void ucm_ep_conn_put(struct ucm_ep_conn *conn);
-/* The free function of its connection. */
+/* The free callback of agent_conn. */
 void ucm_ep_conn_free(struct ucm_agent_conn *agent_conn);
 /* Closes a connection that has no QP, with no event, and drops it. */
 void ucm_ep_conn_discard(struct ucm_ep_conn *conn);
 
-/* Gives a connection whose connection has yet to connect or accept to @ep. */
+/* Makes @ep the owner of @conn, before the connect or accept. */
 void ucm_ep_conn_assign(struct ucm_ep_conn *conn, struct ucm_ep *ep,
                         const struct ucm_agent_conn_ops *ops);
 /*
  * For fi_connect() to @addr, or to the endpoint's default peer if that is NULL: makes a connection
- * and fills in all of @connect_addr but its last two fields. Needs the endpoint's lock.
+ * and fills in all of @connect_addr but its last two fields.
  */
 int ucm_ep_conn_prepare(struct ucm_ep *ep, enum fi_ep_type type, const void *addr,
                         struct ucm_connect_addr *connect_addr, struct ucm_ep_conn **conn);
@@ -67,7 +67,7 @@ void ucm_ep_conn_report_end(struct ucm_ep_conn *conn, const void *header, size_t
 
 /* Checks the private data of a connect, accept or reject. */
 int ucm_cm_data_check(const void *data, size_t len);
-/* The same for an active endpoint, which also needs an EQ. Needs its lock. */
+/* The same for an active endpoint, which also needs an EQ. */
 int ucm_ep_cm_check(struct ucm_ep *ep, const void *data, size_t len);
 
 #endif

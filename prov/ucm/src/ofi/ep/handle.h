@@ -30,8 +30,8 @@ bool ucm_handle_is_pep(const struct fid *fid);
 int ucm_handle_claim(const struct fid *fid, const struct ucm_agent *agent, enum fi_ep_type type,
                      struct ucm_ep_conn **conn);
 /*
- * The endpoint of @conn has accepted, which ends the handle, or is closing. rxm rejects after
- * closing an endpoint, so then the handle stays valid for that, for the next 64 such requests.
+ * The endpoint of @conn has accepted, which frees the handle, or is closing. rxm calls fi_reject()
+ * after closing the endpoint, so the last 64 handles of closed endpoints stay valid for that call.
  */
 void ucm_handle_settle(struct ucm_ep_conn *conn, bool accepted);
 int ucm_handle_reject(const struct fid *fid, const void *data, size_t len);

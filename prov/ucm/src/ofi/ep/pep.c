@@ -23,8 +23,7 @@ struct ucm_pep {
 	struct ucm_event_source events;
 	struct ucm_task device_lost;
 
-	/* Guards the rest. eq and ports are fixed once it listens, and requests read them freely.
-	 */
+	/* Guards the rest. Once it listens, eq and ports are fixed and read without it. */
 	struct ucm_lock lock;
 	struct ucm_eq *eq;
 	struct ucm_pep_ports ports;
@@ -105,11 +104,11 @@ static struct ucm_agent_conn *request_arrived(struct ucm_listener *listener,
 	struct ucm_pep *pep = ucm_container_of(port->ports, struct ucm_pep, ports);
 	struct ucm_ep_conn *conn =
 	        ucm_ep_conn_create(port->agent, request->datagram ? FI_EP_DGRAM : FI_EP_MSG);
-	struct ucm_eq_entry *event = ucm_eq_entry_create();
+	struct ucm_eq_entry *entry = ucm_eq_entry_create();
 	struct fi_info *info = NULL;
 
 	pep->ports.requested = true;
-	if (conn && event) {
+	if (conn && entry) {
 		conn->passive = true;
 		conn->name = port->name;
 		conn->depth = request->depth;
@@ -117,21 +116,20 @@ static struct ucm_agent_conn *request_arrived(struct ucm_listener *listener,
 		form_choose(pep, conn);
 		info = request_info(port, conn);
 	}
-	/* Requests that were given up leave the backlog, but hold memory until they are answered.
-	 */
+	/* Abandoned requests leave the backlog, but hold memory until they are answered. */
 	if (info)
 		info->handle = ucm_handle_create(&pep->handles, conn,
 		                                 (size_t)listener->backlog + BACKLOG_DEFAULT);
 	if (!info || !info->handle) {
 		fi_freeinfo(info);
-		free(event);
+		free(entry);
 		if (conn)
 			ucm_ep_conn_put(conn);
 		return NULL;
 	}
-	ucm_eq_entry_set_cm(event, FI_CONNREQ, &pep->fid.fid, info);
-	ucm_eq_entry_append(event, request->data, request->data_len);
-	ucm_eq_post(pep->eq, &pep->events, event);
+	ucm_eq_entry_set_cm(entry, FI_CONNREQ, &pep->fid.fid, info);
+	ucm_eq_entry_append(entry, request->data, request->data_len);
+	ucm_eq_post(pep->eq, &pep->events, entry);
 	return &conn->agent_conn;
 }
 
@@ -160,7 +158,7 @@ static int name_bind(struct ucm_pep *pep, struct ucm_name name,
 	return 0;
 }
 
-/* Binding waits until the name is needed, so that options can first make it a shared one. */
+/* Binds late, so that a discriminator or filter can first be set to share the port. */
 static int name_ensure(struct ucm_pep *pep)
 {
 	return pep->bound ? 0 : name_bind(pep, pep->ports.first.name, &pep->binding);

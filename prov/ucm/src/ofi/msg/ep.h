@@ -44,7 +44,7 @@ static inline struct ucm_msg_ep *ucm_msg_ep_of(struct fid *fid)
 int ucm_msg_ep_open(struct ucm_domain *domain, const struct fi_info *info, struct fid_ep **fid,
                     void *context);
 
-/* Reserves the service port of the endpoint's name, choosing one if it has none. Needs its lock. */
+/* Reserves the service port of the endpoint's name, choosing one if it has none. */
 int ucm_msg_ep_reserve_port(struct ucm_msg_ep *ep);
 
 #endif

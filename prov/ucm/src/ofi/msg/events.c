@@ -24,22 +24,22 @@ static void conn_ended(struct ucm_agent_conn *agent_conn)
 	ucm_ep_conn_report_end(ucm_ep_conn_of(agent_conn), NULL, 0);
 }
 
-static void path_event_post(struct ucm_ep *ep, struct ucm_eq_entry *event, uint32_t type, int err)
+static void path_event_post(struct ucm_ep *ep, struct ucm_eq_entry *entry, uint32_t type, int err)
 {
-	if (!event) {
+	if (!entry) {
 		ucm_warn("no memory for an event about an alternate path");
 		return;
 	}
-	ucm_eq_entry_set(event, type, &ep->fid.fid, (uint64_t)err);
-	ucm_eq_post(ep->eq, &ep->events, event);
+	ucm_eq_entry_set(entry, type, &ep->fid.fid, (uint64_t)err);
+	ucm_eq_post(ep->eq, &ep->events, entry);
 }
 
 static void conn_path_done(struct ucm_agent_conn *agent_conn, int err)
 {
 	struct ucm_ep_conn *conn = ucm_ep_conn_of(agent_conn);
-	struct ucm_eq_entry *event = atomic_exchange(&conn->path_done, NULL);
+	struct ucm_eq_entry *entry = atomic_exchange(&conn->path_done, NULL);
 
-	path_event_post(conn->ep, event ? event : ucm_eq_entry_create(), FI_UCM_ALT_PATH_DONE,
+	path_event_post(conn->ep, entry ? entry : ucm_eq_entry_create(), FI_UCM_ALT_PATH_DONE,
 	                -err);
 }
 
@@ -84,14 +84,14 @@ static void conn_notify(struct ucm_msg_ep *ep, enum ucm_agent_conn_event event)
 		ucm_agent_conn_notify(&conn->agent_conn, event);
 }
 
-static void send_failed(struct ucm_wq *queue)
+static void send_failed(struct ucm_wq *wq)
 {
-	conn_notify(ucm_container_of(queue, struct ucm_msg_ep, qp.send), UCM_AGENT_CONN_QP_FAILED);
+	conn_notify(ucm_container_of(wq, struct ucm_msg_ep, qp.send), UCM_AGENT_CONN_QP_FAILED);
 }
 
-static void probe_done(struct ucm_wq *queue)
+static void probe_done(struct ucm_wq *wq)
 {
-	conn_notify(ucm_container_of(queue, struct ucm_msg_ep, qp.send), UCM_AGENT_CONN_PROBE_OK);
+	conn_notify(ucm_container_of(wq, struct ucm_msg_ep, qp.send), UCM_AGENT_CONN_PROBE_OK);
 }
 
 const struct ucm_wq_ops ucm_msg_send_wq_ops = {
@@ -99,14 +99,14 @@ const struct ucm_wq_ops ucm_msg_send_wq_ops = {
 	.probe_done = probe_done,
 };
 
-static void recv_failed(struct ucm_wq *queue)
+static void recv_failed(struct ucm_wq *wq)
 {
-	conn_notify(ucm_container_of(queue, struct ucm_msg_ep, qp.recv), UCM_AGENT_CONN_QP_FAILED);
+	conn_notify(ucm_container_of(wq, struct ucm_msg_ep, qp.recv), UCM_AGENT_CONN_QP_FAILED);
 }
 
-static void first_received(struct ucm_wq *queue)
+static void first_received(struct ucm_wq *wq)
 {
-	struct ucm_msg_ep *ep = ucm_container_of(queue, struct ucm_msg_ep, qp.recv);
+	struct ucm_msg_ep *ep = ucm_container_of(wq, struct ucm_msg_ep, qp.recv);
 
 	/* It matters only while the RTU is missing. Once connected, avoid the agent's lock. */
 	if (ep->base.state == UCM_EP_CONNECTING)

@@ -1,6 +1,5 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
-/* What an FI_EP_MSG endpoint does when its connection or its work queues have something to report.
- */
+/* The callbacks that an FI_EP_MSG endpoint gives its connection and its work queues. */
 #ifndef UCM_OFI_MSG_EVENTS_H
 #define UCM_OFI_MSG_EVENTS_H
 

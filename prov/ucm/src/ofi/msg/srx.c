@@ -83,6 +83,7 @@ static int srx_close(struct fid *fid)
 	if (srx->refs)
 		return ucm_fail(-FI_EBUSY, "endpoints still use the shared receive context");
 	ucm_pool_evict(ucm_agent_pool(srx->domain->agent), srx->srq);
+	ucm_assert_may_block();
 	ibv_destroy_srq(srx->srq);
 	ucm_lock_destroy(&srx->lock);
 	srx->domain->refs--;
@@ -90,7 +91,7 @@ static int srx_close(struct fid *fid)
 	return 0;
 }
 
-/* It is ready from the start. */
+/* The context takes receives from the start, so FI_ENABLE has nothing to do. */
 static int srx_control(struct fid *fid, int command, void *arg)
 {
 	return command == FI_ENABLE ? 0 : -FI_ENOSYS;
@@ -135,6 +136,7 @@ static int srx_init(struct ucm_srx *srx, void *context)
 		.attr = { .max_wr = srx->size, .max_sge = (uint32_t)srx->iov_limit },
 	};
 
+	ucm_assert_may_block();
 	srx->srq = ibv_create_srq(srx->domain->pd, &attr);
 	if (!srx->srq)
 		return ucm_verbs_error("ibv_create_srq", errno);

@@ -19,7 +19,7 @@ struct ucm_srx {
 
 	/* Guards the slots, and may be taken under a CQ's lock. A wr_id is the index of one. */
 	struct ucm_lock lock;
-	uint32_t first_free; /* size if none is */
+	uint32_t first_free; /* equal to size if no slot is free */
 	struct ucm_srx_slot {
 		void *context;
 		void *buf;
@@ -30,7 +30,7 @@ struct ucm_srx {
 
 int ucm_srx_open(struct fid_domain *domain, struct fi_rx_attr *attr, struct fid_ep **fid,
                  void *context);
-/* Takes a reference to the context behind @fid, unless it is none of @domain. */
+/* Takes a reference to the context behind @fid, which must belong to @domain. */
 int ucm_srx_hold(struct fid *fid, const struct ucm_domain *domain, struct ucm_srx **srx);
 
 #endif
