@@ -45,3 +45,43 @@ lint_clang_tidy() {
 		-D_GNU_SOURCE -DHASH_NONFATAL_OOM=1 -I"$1" -Iinclude -Iprov/ucm/src "${flags[@]}" 2>&1 |
 		sed '/^[0-9]* warnings\? generated\.$/d'
 }
+
+# Each folder of prov/ucm/src, and what it may include besides itself and base/. A row for one file
+# adds to its folder's. docs/design.md has the picture.
+layer_table() {
+	local core='wq agent mem verbs util'
+	local endpoint="ofi/ep ofi/info ofi/core $core"
+	cat <<-EOF
+		ofi ofi/msg ofi/dgram ofi/rdm $endpoint
+		ofi/msg $endpoint
+		ofi/dgram $endpoint
+		ofi/rdm rdm $endpoint
+		ofi/ep $endpoint
+		ofi/info ofi/core wq verbs util
+		ofi/core $core
+		wq verbs util
+		agent cm resolver stats verbs util
+		stats cm rdm resolver util
+		resolver util
+		mem util
+		verbs util
+		util
+		util/counters.h rdm/counters.h
+		cm
+		rdm
+		base
+	EOF
+}
+
+lint_layers() {
+	sources -path 'prov/ucm/src/*.[ch]' |
+		xargs awk -v table="$(layer_table)" -f "$(dirname -- "${BASH_SOURCE[0]}")/layers.awk"
+}
+
+# A bare lock would escape the rank checks, and would not defer cancellation.
+lint_locks() {
+	local found
+	found=$(sources -path 'prov/ucm/*.[ch]' ! -path 'prov/ucm/test/*' ! -path '*/util/lock.[ch]' |
+		xargs grep -HnE '\b(pthread_(mutex|rwlock|spin)|PTHREAD_MUTEX|pthread_cond_[a-z]*wait)') || true
+	[ -z "$found" ] || { printf '%s\nUse util/lock.h for these.\n' "$found" && false; }
+}
