@@ -189,21 +189,30 @@ static const uint8_t *ipoib_address(const struct sockaddr *addr)
 	return (const uint8_t *)link + offsetof(struct sockaddr_ll, sll_addr);
 }
 
+bool ucm_host_ipoib(const struct ifaddrs *entry, uint8_t gid[16], uint16_t *pkey)
+{
+	const uint8_t *own = ipoib_address(entry->ifa_addr), *group;
+
+	if (!own)
+		return false;
+	memcpy(gid, &own[IPOIB_GID_OFFSET], 16);
+	group = ipoib_address(entry->ifa_broadaddr);
+	*pkey = group ? (uint16_t)(group[IPOIB_PKEY_OFFSET] << 8 | group[IPOIB_PKEY_OFFSET + 1])
+	              : 0;
+	return true;
+}
+
 /* An address with a label, such as ib0:1, is listed under that label. */
 static void ipoib_describe(const struct ifaddrs *all, const char *label, struct ucm_host_ip *ip)
 {
 	const size_t len = strcspn(label, ":");
 
 	for (const struct ifaddrs *entry = all; entry; entry = entry->ifa_next) {
-		const uint8_t *own = ipoib_address(entry->ifa_addr), *broadcast;
-
-		if (!own || strncmp(entry->ifa_name, label, len) != 0 || entry->ifa_name[len])
+		if (strncmp(entry->ifa_name, label, len) != 0 || entry->ifa_name[len] ||
+		    !ucm_host_ipoib(entry, ip->gid, &ip->pkey))
 			continue;
-		memcpy(ip->gid, &own[IPOIB_GID_OFFSET], sizeof(ip->gid));
-		broadcast = ipoib_address(entry->ifa_broadaddr);
-		if (broadcast)
-			ip->pkey = (uint16_t)(broadcast[IPOIB_PKEY_OFFSET] << 8 |
-			                      broadcast[IPOIB_PKEY_OFFSET + 1] | UCM_PKEY_MEMBER);
+		if (ip->pkey)
+			ip->pkey |= UCM_PKEY_MEMBER;
 		return;
 	}
 }

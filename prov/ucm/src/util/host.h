@@ -28,6 +28,12 @@ struct ucm_host_ips {
 	size_t count;
 };
 
+struct ifaddrs;
+
+/* False unless @entry is the link of an IPoIB interface. *@pkey is 0 if it has no broadcast group.
+ */
+bool ucm_host_ipoib(const struct ifaddrs *entry, uint8_t gid[16], uint16_t *pkey);
+
 /* Returns 0, or logs why and returns a negative errno. */
 int ucm_host_list(struct ucm_host_ips *list);
 /* NULL if @ip is not in @list. */

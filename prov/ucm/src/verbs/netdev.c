@@ -3,24 +3,19 @@
 
 #include <fcntl.h>
 #include <ifaddrs.h>
-#include <net/if_arp.h>
-#include <netpacket/packet.h>
 #include <stdio.h>
 #include <string.h>
 #include <sys/ioctl.h>
 #include <unistd.h>
 
+#include "util/host.h"
 #include "util/parse.h"
 #include "util/settings.h"
 
 /* What the kernel allows for IP, UDP and InfiniBand headers when it derives a RoCE MTU. */
 #define ROCE_HEADERS 96
 
-/* An IPoIB address is a QP number and a GID. That of the broadcast group holds the P_Key. */
-#define IPOIB_ADDRESS_SIZE 20
-#define IPOIB_PKEY_OFFSET 8
-#define IPOIB_GUID_OFFSET 12
-#define GUID_SIZE 8
+#define GUID_SIZE 8 /* the second half of a GID */
 
 void ucm_netdev_query(unsigned int ifindex, struct ucm_netdev *netdev)
 {
@@ -39,17 +34,6 @@ void ucm_netdev_query(unsigned int ifindex, struct ucm_netdev *netdev)
 	close(fd);
 }
 
-/* NULL for any other kind of address. The C library makes room for more than sll_addr. */
-static const uint8_t *ipoib_address(const struct sockaddr *addr)
-{
-	const struct sockaddr_ll *link = (const void *)addr;
-
-	if (!link || link->sll_family != AF_PACKET || link->sll_hatype != ARPHRD_INFINIBAND ||
-	    link->sll_halen != IPOIB_ADDRESS_SIZE)
-		return NULL;
-	return (const uint8_t *)link + offsetof(struct sockaddr_ll, sll_addr);
-}
-
 bool ucm_netdev_ipoib_is_chosen(const uint8_t gid[16], uint8_t number, uint16_t *pkey)
 {
 	struct ifaddrs *list;
@@ -58,14 +42,14 @@ bool ucm_netdev_ipoib_is_chosen(const uint8_t gid[16], uint8_t number, uint16_t 
 	if (getifaddrs(&list))
 		return false;
 	for (const struct ifaddrs *entry = list; entry && !found; entry = entry->ifa_next) {
-		const uint8_t *own = ipoib_address(entry->ifa_addr);
-		const uint8_t *group = own ? ipoib_address(entry->ifa_broadaddr) : NULL;
+		uint8_t own[16];
+		uint16_t key;
 
-		found = group && !memcmp(&own[IPOIB_GUID_OFFSET], &gid[GUID_SIZE], GUID_SIZE) &&
+		found = ucm_host_ipoib(entry, own, &key) && key &&
+		        !memcmp(&own[GUID_SIZE], &gid[GUID_SIZE], GUID_SIZE) &&
 		        ucm_settings_allow_port(entry->ifa_name, number);
 		if (found)
-			*pkey = (uint16_t)(group[IPOIB_PKEY_OFFSET] << 8 |
-			                   group[IPOIB_PKEY_OFFSET + 1]);
+			*pkey = key;
 	}
 	freeifaddrs(list);
 	return found;
