@@ -433,7 +433,7 @@ int ucm_pep_open(struct fid_fabric *fabric, struct fi_info *info, struct fid_pep
 	pep->fabric->refs++;
 	pep->ports.first.listener.request = request_arrived;
 	pep->backlog = BACKLOG_DEFAULT;
-	ucm_lock_init(&pep->lock, UCM_RANK_EP);
+	ucm_lock_init(&pep->lock, UCM_RANK_PEP);
 	err = pep_init(pep, info);
 	if (err)
 		pep_free(pep);
