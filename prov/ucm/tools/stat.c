@@ -160,16 +160,26 @@ static bool is_in_state(const struct snapshot *snapshot,
 	       !strcmp(snapshot->header.states[connection->state], name);
 }
 
+/* An open RDM peer shows its path as its state. */
+static bool is_established(const struct snapshot *snapshot,
+                           const struct ucm_stats_connection *connection)
+{
+	static const char *const open[] = { "ESTABLISHED", "UD", "CONNECTING", "RC", "LEAVING" };
+
+	for (size_t i = 0; i < ARRAY_SIZE(open); i++) {
+		if (is_in_state(snapshot, connection, open[i]))
+			return true;
+	}
+	return false;
+}
+
 static bool is_waiting(const struct snapshot *snapshot,
                        const struct ucm_stats_connection *connection)
 {
-	static const char *const settled[] = { "ESTABLISHED", "REJECTED", "CANCELLED", "TIMEWAIT" };
-
-	for (size_t i = 0; i < ARRAY_SIZE(settled); i++) {
-		if (is_in_state(snapshot, connection, settled[i]))
-			return false;
-	}
-	return true;
+	return !is_established(snapshot, connection) &&
+	       !is_in_state(snapshot, connection, "REJECTED") &&
+	       !is_in_state(snapshot, connection, "CANCELLED") &&
+	       !is_in_state(snapshot, connection, "TIMEWAIT");
 }
 
 static void tally_connection(const struct snapshot *snapshot,
@@ -177,7 +187,7 @@ static void tally_connection(const struct snapshot *snapshot,
 {
 	struct tally *tally = arg;
 
-	tally->established += is_in_state(snapshot, connection, "ESTABLISHED");
+	tally->established += is_established(snapshot, connection);
 	tally->waiting += is_waiting(snapshot, connection);
 }
 

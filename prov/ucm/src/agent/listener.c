@@ -6,10 +6,10 @@
 
 #include "agent/progress.h"
 #include "agent/state.h"
-#include "resolver/udp.h"
 #include "util/log.h"
 #include "util/os.h"
 #include "util/settings.h"
+#include "util/socket.h"
 
 /* Drops the lock to wait, if a child that was just forked may still hold the port. */
 static int publish(struct ucm_agent *agent, struct ucm_addr *plain, bool share,
@@ -21,7 +21,7 @@ static int publish(struct ucm_agent *agent, struct ucm_addr *plain, bool share,
 
 	while ((err = ucm_resolver_publish(agent->resolver, plain, share, service)) ==
 	               -EADDRINUSE &&
-	       ucm_udp_fork_is_recent() && agent->now < deadline) {
+	       ucm_socket_fork_is_recent() && agent->now < deadline) {
 		ucm_agent_unlock(agent);
 		ucm_sleep(UCM_MSEC);
 		ucm_agent_lock(agent);

@@ -2,188 +2,63 @@
 #include "resolver/udp.h"
 
 #include <errno.h>
-#include <stdatomic.h>
 #include <string.h>
 #include <time.h>
 #include <unistd.h>
 
 #include <linux/errqueue.h>
 
-#include "util/os.h"
-#include "util/settings.h"
+#include "util/socket.h"
 
 /* Room for a burst from thousands of peers, as far as net.core.rmem_max allows. */
 #define RECEIVE_BUFFER (4 << 20)
 /* An ICMP error about one peer fails the socket's next call, whichever peer that is for. */
 #define SEND_ATTEMPTS 4
 
-/* The kernel's default ceiling on descriptors, fs.nr_open. A higher one stays open in a child. */
-#define TRACKED_FDS (1 << 20)
-#define FORK_SETTLING_TIME UCM_SECOND
-
-/*
- * A port stays bound while any process has its socket, so a forked child closes its copies. They
- * are marked in a bitmap, which the fork handler can read without a lock.
- */
-static _Atomic uint64_t sockets[TRACKED_FDS / 64];
-static _Atomic uint64_t fork_settles_at;
-static pthread_once_t fork_handlers_once = PTHREAD_ONCE_INIT;
-static int fork_handlers_err;
-static atomic_int highest_socket;
-
-static void after_fork_in_parent(void)
-{
-	fork_settles_at = ucm_now() + FORK_SETTLING_TIME;
-}
-
-static void after_fork_in_child(void)
-{
-	const int saved_errno = errno;
-
-	for (int fd = 0; fd <= highest_socket; fd++) {
-		if (sockets[fd / 64] >> fd % 64 & 1)
-			ucm_udp_close(fd);
-	}
-	errno = saved_errno;
-}
-
-static void fork_handlers_install(void)
-{
-	fork_handlers_err = -pthread_atfork(NULL, after_fork_in_parent, after_fork_in_child);
-}
-
-static void socket_mark(int fd)
-{
-	int highest = highest_socket;
-
-	if (fd >= TRACKED_FDS)
-		return;
-	while (highest < fd && !atomic_compare_exchange_weak(&highest_socket, &highest, fd))
-		continue;
-	sockets[fd / 64] |= UINT64_C(1) << fd % 64;
-}
-
-void ucm_udp_close(int fd)
-{
-	if (fd < TRACKED_FDS)
-		sockets[fd / 64] &= ~(UINT64_C(1) << fd % 64);
-	close(fd);
-}
-
-bool ucm_udp_fork_is_recent(void)
-{
-	return ucm_now() < fork_settles_at;
-}
-
-static int set_option(int fd, int level, int name, int value)
-{
-	return setsockopt(fd, level, name, &value, sizeof(value)) ? -errno : 0;
-}
-
 /* Opens a socket with the option for its family turned on. */
 static int open_socket(bool ipv4, int ipv4_option, int ipv6_option)
 {
-	int fd, err;
-
-	pthread_once(&fork_handlers_once, fork_handlers_install);
-	if (fork_handlers_err)
-		return fork_handlers_err;
-	fd = socket(ipv4 ? AF_INET : AF_INET6, SOCK_DGRAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
-	if (fd < 0)
-		return -errno;
-	socket_mark(fd);
-	err = set_option(fd, SOL_SOCKET, SO_RCVBUF, RECEIVE_BUFFER);
-	if (!err && ipv4)
-		err = set_option(fd, IPPROTO_IP, ipv4_option, 1);
-	if (!err && !ipv4)
-		err = set_option(fd, IPPROTO_IPV6, ipv6_option, 1);
-	if (!err && !ipv4)
-		err = set_option(fd, IPPROTO_IPV6, IPV6_V6ONLY, 0);
-	if (err)
-		ucm_udp_close(fd);
-	return err ? err : fd;
-}
-
-static int bind_port(int fd, struct ucm_addr local, uint16_t port)
-{
-	union ucm_sockaddr name;
-
-	local.port = port;
-	return bind(fd, &name.sa, (socklen_t)ucm_addr_encode(&local, true, &name)) ? -errno : 0;
-}
-
-/* The search starts at random, so that the processes of a host do not all try the same ports. */
-static int bind_local(int fd, const struct ucm_addr *local)
-{
-	const struct ucm_port_range range = ucm_settings()->udp_ports;
-	const uint32_t count = range.last - range.first + 1U;
-	uint16_t start;
-	int err;
-
-	if (local->port || !range.first)
-		return bind_port(fd, *local, local->port);
-	err = ucm_random(&start, sizeof(start));
-	if (err)
-		return err;
-	for (uint32_t i = 0; i < count; i++) {
-		err = bind_port(fd, *local, (uint16_t)(range.first + (start + i) % count));
-		if (err != -EADDRINUSE && err != -EACCES)
-			break;
-	}
-	return err;
-}
-
-static int open_bound(const struct ucm_addr *local, uint16_t *port)
-{
-	const int fd = open_socket(ucm_gid_is_ipv4(local->gid), IP_PKTINFO, IPV6_RECVPKTINFO);
-	union ucm_sockaddr name = { .in6 = { 0 } };
-	socklen_t len = sizeof(name);
+	const int fd = ucm_socket_open(ipv4, SOCK_DGRAM);
 	int err;
 
 	if (fd < 0)
 		return fd;
-	err = bind_local(fd, local);
-	if (!err && getsockname(fd, &name.sa, &len))
-		err = -errno;
-	if (err) {
-		ucm_udp_close(fd);
-		return err;
-	}
-	/* Both families keep the port in the same place. */
-	*port = ntohs(name.in.sin_port);
-	return fd;
+	err = ucm_socket_set(fd, SOL_SOCKET, SO_RCVBUF, RECEIVE_BUFFER);
+	if (!err)
+		err = ipv4 ? ucm_socket_set(fd, IPPROTO_IP, ipv4_option, 1)
+		           : ucm_socket_set(fd, IPPROTO_IPV6, ipv6_option, 1);
+	if (err)
+		ucm_socket_close(fd);
+	return err ? err : fd;
+}
+
+static int open_server(bool ipv4)
+{
+	return open_socket(ipv4, IP_PKTINFO, IPV6_RECVPKTINFO);
 }
 
 int ucm_udp_open_server(struct ucm_addr *plain)
 {
-	const struct in_addr any_ipv4 = { INADDR_ANY };
-	struct ucm_addr any = { .port = plain->port };
-	int fd;
-
-	if (!ucm_addr_is_any(plain))
-		return open_bound(plain, &plain->port);
-	fd = open_bound(&any, &plain->port);
-	if (fd != -EAFNOSUPPORT)
-		return fd;
-	ucm_gid_from_ipv4(&any_ipv4, any.gid);
-	return open_bound(&any, &plain->port);
+	return ucm_socket_open_bound(open_server, plain);
 }
 
 int ucm_udp_open_client(bool ipv4)
 {
 	const int fd = open_socket(ipv4, IP_RECVERR, IPV6_RECVERR);
-	const struct in_addr any_ipv4 = { INADDR_ANY };
-	struct ucm_addr any = { 0 };
+	struct ucm_addr any = ucm_socket_wildcard(ipv4);
 	int err;
 
 	if (fd < 0)
 		return fd;
-	if (ipv4)
-		ucm_gid_from_ipv4(&any_ipv4, any.gid);
-	err = bind_local(fd, &any);
+	err = ucm_socket_bind(fd, &any);
 	if (err)
-		ucm_udp_close(fd);
+		ucm_socket_close(fd);
 	return err ? err : fd;
+}
+
+void ucm_udp_close(int fd)
+{
+	ucm_socket_close(fd);
 }
 
 int ucm_udp_send(int fd, const struct ucm_addr *to, const uint8_t data[UCM_RESOLVER_DATAGRAM])

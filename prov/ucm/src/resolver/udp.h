@@ -26,8 +26,6 @@ int ucm_udp_open_server(struct ucm_addr *plain);
 /* Returns a socket that serves any number of peers of one family and hears their ICMP errors. */
 int ucm_udp_open_client(bool ipv4);
 void ucm_udp_close(int fd);
-/* Whether a child was forked so recently that it may not have closed its copies yet. */
-bool ucm_udp_fork_is_recent(void);
 
 /* Returns 0 also when the datagram was lost for lack of room. */
 int ucm_udp_send(int fd, const struct ucm_addr *to, const uint8_t data[UCM_RESOLVER_DATAGRAM]);

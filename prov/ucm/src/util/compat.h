@@ -14,6 +14,8 @@
 #define UCM_MR_BASIC (1 << 0)
 #define UCM_MR_SCALABLE (1 << 1)
 #define UCM_LOCAL_MR (1ULL << 55)
+/* What FI_MR_BASIC stands for. */
+#define UCM_MR_TARGET_MODE (FI_MR_VIRT_ADDR | FI_MR_ALLOCATED | FI_MR_PROV_KEY)
 
 #if FI_MAJOR_VERSION == 1 && FI_MINOR_VERSION < 21
 /* NOLINTBEGIN(misc-redundant-expression): both sides are meant to be the same */

@@ -14,6 +14,7 @@
 	X(drop_unsent, "datagrams dropped before sending: no path, memory or room")          \
 	X(drop_bad_completion, "CM QP completions with an error status or no usable header") \
 	X(cm_qp_recoveries, "times that the CM QP was brought back from an error")           \
+	X(rdm_qp_errors, "times that the UD QP of an RDM endpoint failed")                   \
 	X(port_events, "changes of port state, LID, GID or P_Key")                           \
 	X(probes, "zero-length writes sent to test a silent peer")                           \
 	X(thread_wakeups, "times that the progress thread woke")                             \

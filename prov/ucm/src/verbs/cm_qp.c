@@ -4,7 +4,6 @@
 #include <errno.h>
 #include <stdlib.h>
 #include <string.h>
-#include <unistd.h>
 
 #include "base/macros.h"
 #include "util/errors.h"
@@ -88,17 +87,6 @@ static int start(struct ucm_cm_qp *cm_qp)
 	return ucm_qp_start_ud(cm_qp->qp);
 }
 
-/*
- * Spreads the interrupts of a host's processes. Their ids are often an arithmetic series, which
- * multiplying by the golden ratio spreads whatever its step.
- */
-static int comp_vector(const struct ibv_context *context)
-{
-	const uint32_t fraction = (uint32_t)getpid() * 0x9e3779b9U;
-
-	return (int)((uint64_t)fraction * (uint32_t)MAX(context->num_comp_vectors, 1) >> 32);
-}
-
 static int queues_create(struct ucm_cm_qp *cm_qp)
 {
 	struct ibv_context *context = cm_qp->dev->context;
@@ -115,7 +103,7 @@ static int queues_create(struct ucm_cm_qp *cm_qp)
 	if (!cm_qp->channel)
 		return ucm_verbs_error("ibv_create_comp_channel", errno);
 	cm_qp->recv_cq = ibv_create_cq(context, (int)cm_qp->recv_depth, NULL, cm_qp->channel,
-	                               comp_vector(context));
+	                               ucm_dev_comp_vector(cm_qp->dev));
 	if (cm_qp->recv_cq)
 		cm_qp->send_cq = ibv_create_cq(context, UCM_CM_QP_SEND_DEPTH, NULL, NULL, 0);
 	if (!cm_qp->send_cq)

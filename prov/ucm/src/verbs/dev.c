@@ -3,6 +3,9 @@
 
 #include <errno.h>
 #include <string.h>
+#include <unistd.h>
+
+#include "base/macros.h"
 
 #include "util/errors.h"
 #include "util/log.h"
@@ -101,6 +104,14 @@ uint16_t ucm_dev_pkey_index(struct ucm_dev *dev)
 	index = dev->port.state.pkey_index;
 	ucm_unlock(&dev->lock);
 	return index;
+}
+
+/* Process ids are often an arithmetic series, which the golden ratio spreads whatever its step. */
+int ucm_dev_comp_vector(const struct ucm_dev *dev)
+{
+	const uint32_t fraction = (uint32_t)getpid() * 0x9e3779b9U;
+
+	return (int)((uint64_t)fraction * (uint32_t)MAX(dev->context->num_comp_vectors, 1) >> 32);
 }
 
 void ucm_dev_name(struct ucm_dev *dev, const uint8_t *gid, struct ucm_addr *name)

@@ -24,7 +24,7 @@
 /* A datagram from an unknown sender causes at most this many look-ups from each queue. */
 #define SUSPECTS 8
 
-/* What a completion shows of a sender. */
+/* What a completion shows of a sender. In by_name, a plain name has its port in @lid and no QP. */
 struct source {
 	uint8_t gid[16];
 	uint32_t lid;
@@ -38,7 +38,8 @@ struct ucm_av_entry {
 	struct ucm_addr target; /* native; its QP number is 0 until known */
 	struct ucm_ah_slot *slot;
 	struct source source;
-	UT_hash_handle hh; /* in by_source if hh.tbl is set */
+	UT_hash_handle hh;    /* in by_source or by_name if hh.tbl is set */
+	unsigned int repeats; /* insertions of the same name after the first, in by_name */
 	unsigned int refs; /* the table's, and one for each thread that is about to ask its host */
 	bool removed;
 
@@ -66,6 +67,41 @@ static struct source source_of(const struct ucm_av *av, const uint8_t gid[16], u
 	return source;
 }
 
+static bool serves_rdm(const struct ucm_av *av)
+{
+	return av->domain->ep_type == FI_EP_RDM;
+}
+
+static struct source name_key(const struct ucm_av *av, const struct ucm_addr *name)
+{
+	const bool native = ucm_addr_is_native(name);
+	struct source key = { .lid = name->port };
+
+	if (native)
+		key = (struct source){ .lid = av->domain->dev->lid_routed ? name->lid : 0,
+			               .qpn = name->qpn };
+	if (!native || !av->domain->dev->lid_routed)
+		memcpy(key.gid, name->gid, sizeof(key.gid));
+	return key;
+}
+
+static struct ucm_av_entry *name_find(const struct ucm_av *av, const struct ucm_addr *name)
+{
+	const struct source key = name_key(av, name);
+	struct ucm_av_entry *entry;
+
+	ucm_assert_held(&av->lock);
+	HASH_FIND(hh, av->by_name, &key, sizeof(key), entry);
+	return entry;
+}
+
+static int name_add(struct ucm_av *av, struct ucm_av_entry *entry)
+{
+	entry->source = name_key(av, &entry->name);
+	HASH_ADD(hh, av->by_name, source, sizeof(entry->source), entry);
+	return entry->hh.tbl ? 0 : -FI_ENOMEM;
+}
+
 /* Moves @entry to the end of @queue, or with NULL takes it off its own. */
 static void entry_enqueue(struct ucm_av_entry *entry, struct ucm_av_queue *queue)
 {
@@ -80,7 +116,9 @@ static void entry_enqueue(struct ucm_av_entry *entry, struct ucm_av_queue *queue
 static void target_clear(struct ucm_av *av, struct ucm_av_entry *entry)
 {
 	ucm_assert_held(&av->lock);
-	if (entry->hh.tbl)
+	if (entry->hh.tbl && serves_rdm(av))
+		HASH_DEL(av->by_name, entry);
+	else if (entry->hh.tbl)
 		HASH_DEL(av->by_source, entry);
 	if (entry->slot)
 		ucm_ah_slot_detach(entry->slot);
@@ -275,6 +313,30 @@ fi_addr_t ucm_av_source(struct ucm_av *av, const struct ucm_path *from, uint32_t
 	return index;
 }
 
+int ucm_av_name(struct ucm_av *av, fi_addr_t addr, struct ucm_addr *name)
+{
+	const struct ucm_av_entry *entry;
+
+	ucm_lock(&av->lock);
+	entry = entry_find(av, addr);
+	if (entry)
+		*name = entry->name;
+	ucm_unlock(&av->lock);
+	return entry ? 0 : ucm_fail(-FI_EINVAL, "the address is not in the address vector");
+}
+
+fi_addr_t ucm_av_find(struct ucm_av *av, const struct ucm_addr *name)
+{
+	const struct ucm_av_entry *entry;
+	fi_addr_t index;
+
+	ucm_lock(&av->lock);
+	entry = name_find(av, name);
+	index = entry ? entry->index : FI_ADDR_NOTAVAIL;
+	ucm_unlock(&av->lock);
+	return index;
+}
+
 /* Moves first_free to the lowest free index, which a table must use. */
 static int index_find(struct ucm_av *av)
 {
@@ -297,11 +359,26 @@ static int index_find(struct ucm_av *av)
 	return 0;
 }
 
+/* An RDM peer has one number, so a name that is inserted again gets the same, and is counted. */
+static bool entry_repeat(struct ucm_av *av, const struct ucm_addr *name, fi_addr_t *index)
+{
+	struct ucm_av_entry *entry;
+
+	ucm_lock(&av->lock);
+	entry = name_find(av, name);
+	if (entry) {
+		entry->repeats++;
+		*index = entry->index;
+	}
+	ucm_unlock(&av->lock);
+	return entry;
+}
+
 static int entry_insert(struct ucm_av *av, const struct ucm_addr *name, fi_addr_t *index)
 {
 	const bool native = ucm_addr_is_native(name);
 	/* A sender can be recognised only once its native name is known. */
-	const bool seek = !native && (av->domain->caps & FI_SOURCE);
+	const bool seek = !native && (av->domain->caps & FI_SOURCE) && !serves_rdm(av);
 	struct ucm_av_entry *entry = calloc(1, sizeof(*entry));
 	bool ask = false;
 	int err;
@@ -316,7 +393,9 @@ static int entry_insert(struct ucm_av *av, const struct ucm_addr *name, fi_addr_
 	entry->seek_until = seek ? ucm_now() + SEEK_TIME : 0;
 	ucm_lock(&av->lock);
 	err = index_find(av);
-	if (!err && native)
+	if (!err && serves_rdm(av))
+		err = name_add(av, entry);
+	else if (!err && native)
 		err = target_set(av, entry, name);
 	if (!err) {
 		*index = entry->index = av->first_free;
@@ -332,12 +411,18 @@ static int entry_insert(struct ucm_av *av, const struct ucm_addr *name, fi_addr_
 	return err;
 }
 
-static int entry_remove(struct ucm_av *av, fi_addr_t addr)
+static int entry_remove(struct ucm_av *av, fi_addr_t addr, bool all_repeats)
 {
+	const struct ucm_source *source;
 	struct ucm_av_entry *entry;
 
 	ucm_lock(&av->lock);
 	entry = entry_find(av, addr);
+	if (entry && entry->repeats && !all_repeats) {
+		entry->repeats--;
+		ucm_unlock(&av->lock);
+		return 0;
+	}
 	if (entry) {
 		av->entries[addr] = NULL;
 		av->first_free = MIN(av->first_free, addr);
@@ -348,6 +433,8 @@ static int entry_remove(struct ucm_av *av, fi_addr_t addr)
 	ucm_unlock(&av->lock);
 	if (!entry)
 		return -FI_EINVAL;
+	LIST_FOREACH(source, &av->sources.all, link)
+		source->ops->name_removed(source->ep, addr, &entry->name);
 	entry_put(entry);
 	return 0;
 }
@@ -359,8 +446,10 @@ static int name_insert(struct ucm_av *av, const void *addr, fi_addr_t *result, i
 	struct ucm_addr name;
 	int err = ucm_peer_decode(addr, &name);
 
-	if (!err)
+	ucm_lock(&av->sources.lock);
+	if (!err && !entry_repeat(av, &name, &index))
 		err = entry_insert(av, &name, &index);
+	ucm_unlock(&av->sources.lock);
 	if (result)
 		*result = index;
 	if (error)
@@ -435,9 +524,11 @@ static int av_remove(struct fid_av *fid, fi_addr_t *addrs, size_t count, uint64_
 
 	if (flags || (count && !addrs))
 		return ucm_fail(-FI_EINVAL, "fi_av_remove takes a list and no flags");
+	ucm_lock(&av->sources.lock);
 	for (size_t i = 0; i < count; i++)
-		if (entry_remove(av, addrs[i]))
+		if (entry_remove(av, addrs[i], false))
 			err = ucm_fail(-FI_EINVAL, "the address is not in the address vector");
+	ucm_unlock(&av->sources.lock);
 	ucm_ah_table_reap(&av->handles);
 	return err;
 }
@@ -445,14 +536,11 @@ static int av_remove(struct fid_av *fid, fi_addr_t *addrs, size_t count, uint64_
 static int av_lookup(struct fid_av *fid, fi_addr_t addr, void *buf, size_t *len)
 {
 	struct ucm_av *av = ucm_container_of(fid, struct ucm_av, fid);
-	const struct ucm_av_entry *entry;
-	int err;
+	struct ucm_addr name;
+	int err = ucm_av_name(av, addr, &name);
 
-	ucm_lock(&av->lock);
-	entry = entry_find(av, addr);
-	err = entry ? ucm_addr_copy_out(&entry->name, av->domain->name.short_form, buf, len)
-	            : ucm_fail(-FI_EINVAL, "the address is not in the address vector");
-	ucm_unlock(&av->lock);
+	if (!err)
+		err = ucm_addr_copy_out(&name, av->domain->name.short_form, buf, len);
 	/* Unlike fi_getname(), this truncates without complaint. */
 	return err == -FI_ETOOSMALL ? 0 : err;
 }
@@ -477,7 +565,8 @@ static int av_close(struct fid *fid)
 	if (av->refs)
 		return ucm_fail(-FI_EBUSY, "endpoints are still bound to the address vector");
 	for (size_t i = 0; i < av->capacity; i++)
-		(void)entry_remove(av, i);
+		(void)entry_remove(av, i, true);
+	ucm_sources_destroy(&av->sources);
 	ucm_ah_table_close(&av->handles);
 	free(av->entries);
 	ucm_lock_destroy(&av->lock);
@@ -522,6 +611,7 @@ int ucm_av_open(struct fid_domain *domain, struct fi_av_attr *attr, struct fid_a
 	av->fid = (struct fid_av){ { FI_CLASS_AV, context, &av_fid_ops }, &av_ops };
 	av->domain = ucm_domain_of(domain);
 	av->domain->refs++;
+	ucm_sources_init(&av->sources);
 	ucm_lock_init(&av->lock, UCM_RANK_TABLE);
 	TAILQ_INIT(&av->unresolved);
 	TAILQ_INIT(&av->resolved);

@@ -8,6 +8,7 @@
 #include <unistd.h>
 
 #include "base/macros.h"
+#include "ofi/core/cq_writer.h"
 #include "ofi/core/nosys.h"
 #include "util/log.h"
 #include "util/os.h"
@@ -26,7 +27,7 @@ static void entry_write(const struct ucm_wr *wr, size_t size, void *out)
 		((struct fi_cq_data_entry *)out)->data = wr->data;
 	}
 	if (size >= sizeof(struct fi_cq_tagged_entry))
-		((struct fi_cq_tagged_entry *)out)->tag = 0;
+		((struct fi_cq_tagged_entry *)out)->tag = wr->flags & FI_TAGGED ? wr->id : 0;
 }
 
 static void done_remove(struct ucm_swcq *swcq)
@@ -81,6 +82,10 @@ static inline ssize_t entries_take(struct ucm_cq *cq, void *buf, size_t count, f
 	if (wr)
 		return -FI_EAVAIL;
 	deferred_frees_run(cq);
+	if (cq->overrun) {
+		cq->overrun = false;
+		return -FI_EOVERRUN;
+	}
 	if (!swcq->poll_failed)
 		return -FI_EAGAIN;
 	swcq->poll_failed = false;
@@ -94,6 +99,7 @@ static inline ssize_t cq_readfrom(struct fid_cq *fid, void *buf, size_t count, f
 
 	if (count && !buf)
 		return ucm_fail(-FI_EINVAL, "no place for the completions");
+	ucm_sources_progress(&cq->sources);
 	ucm_swcq_lock_fast(&cq->swcq);
 	ret = entries_take(cq, buf, count, sources);
 	ucm_swcq_unlock_fast(&cq->swcq);
@@ -133,7 +139,7 @@ static ssize_t cq_readerr(struct fid_cq *fid, struct fi_cq_err_entry *out, uint6
 		out->len = wr->len;
 		out->buf = wr->buf;
 		out->data = wr->data;
-		out->tag = 0;
+		out->tag = wr->flags & FI_TAGGED ? wr->id : 0;
 		out->olen = wr->overflow;
 		out->err = wr->err;
 		out->prov_errno = ucm_error_log_add(&cq->error_log, (int)wr->status, &wr->peer);
@@ -162,7 +168,7 @@ static int sleep_prepare(struct ucm_cq *cq)
 	if (err)
 		return err;
 	done_fill(swcq, 1);
-	if (swcq->done_count || swcq->poll_failed)
+	if (swcq->done_count || swcq->poll_failed || cq->overrun)
 		return -FI_EAGAIN;
 	/* Other sleepers may have yet to see an fi_cq_signal(). */
 	if (!swcq->wakeup.sleepers || !cq->signalled)
@@ -193,6 +199,7 @@ static int cq_sleep(struct ucm_cq *cq, uint64_t deadline, int cancel_state)
 		return ret == -FI_EAGAIN ? 0 : ret;
 	swcq->wakeup.sleepers++;
 	ucm_swcq_unlock(swcq);
+	ucm_sources_yield(&cq->sources);
 	ret = ucm_poll_cancellable(fds, ARRAY_SIZE(fds), deadline, cancel_state, sleep_abandon,
 	                           swcq);
 	ucm_swcq_lock(swcq);
@@ -214,6 +221,7 @@ static ssize_t cq_sreadfrom(struct fid_cq *fid, void *buf, size_t count, fi_addr
 		return ucm_fail(-FI_ENOSYS, "the CQ was opened with FI_WAIT_NONE");
 	if (count && !buf)
 		return ucm_fail(-FI_EINVAL, "no place for the completions");
+	ucm_sources_progress(&cq->sources);
 	ucm_swcq_lock(&cq->swcq);
 	while ((ret = entries_take(cq, buf, count, sources)) == -FI_EAGAIN) {
 		if (cq->signalled) {
@@ -255,6 +263,7 @@ int ucm_cq_trywait(struct fid *fid)
 
 	if (cq->wait_obj == FI_WAIT_NONE)
 		return ucm_fail(-FI_EINVAL, "the CQ was opened with FI_WAIT_NONE");
+	ucm_sources_yield(&cq->sources);
 	ucm_swcq_lock(&cq->swcq);
 	ret = sleep_prepare(cq);
 	cq->swcq.wakeup.wanted |= !ret;
@@ -264,6 +273,8 @@ int ucm_cq_trywait(struct fid *fid)
 
 static const char *status_text(int status)
 {
+	if (ucm_soft_status_text(status))
+		return ucm_soft_status_text(status);
 	switch (status) {
 	case IBV_WC_WR_FLUSH_ERR:
 		return "cancelled because the connection ended";
@@ -332,6 +343,7 @@ static int cq_close(struct fid *fid)
 		close(cq->wait_fd);
 	deferred_frees_run(cq);
 	ucm_swcq_close(&cq->swcq);
+	ucm_sources_destroy(&cq->sources);
 	cq->domain->refs--;
 	free(cq);
 	return 0;
@@ -421,6 +433,7 @@ int ucm_cq_open(struct fid_domain *domain, struct fi_cq_attr *attr, struct fid_c
 	cq->swcq.needs_context = cq->domain->under_rxm;
 	cq->swcq.schedule_check = send_check_schedule;
 	ucm_task_init(&cq->send_check, cq->domain->agent, send_check_run);
+	ucm_sources_init(&cq->sources);
 	cq->domain->refs++;
 	*fid = &cq->fid;
 	return 0;

@@ -21,10 +21,12 @@ struct ucm_cq {
 	size_t entry_size;
 	atomic_size_t refs;
 	struct ucm_task send_check;
+	struct ucm_sources sources;
 
 	struct ucm_swcq swcq; /* its lock guards the rest */
 	int wait_fd;          /* an epoll set of the channel and the wake-up; -1 until asked for */
 	bool signalled;
+	bool overrun; /* an entry was lost, until a read has reported that */
 	SLIST_HEAD(, ucm_deferred_free) deferred_frees;
 	struct ucm_error_log error_log;
 };

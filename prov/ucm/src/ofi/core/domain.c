@@ -56,6 +56,8 @@ static void domain_free(struct ucm_domain *domain)
 		ucm_mr_cache_destroy(domain->mr_cache);
 	if (domain->pd)
 		ibv_dealloc_pd(domain->pd);
+	ucm_regions_destroy(&domain->regions);
+	ucm_sources_destroy(&domain->sources);
 	domain->fabric->refs--;
 	free(domain);
 }
@@ -97,7 +99,12 @@ static struct fi_ops domain_fid_ops = {
 
 static int domain_init(struct ucm_domain *domain, const struct fi_info *info)
 {
-	int err = ucm_fabric_agent(domain->fabric, info, &domain->agent);
+	int err = ucm_regions_init(&domain->regions,
+	                           info && info->domain_attr ? info->domain_attr->mr_mode : 0);
+
+	ucm_sources_init(&domain->sources);
+	if (!err)
+		err = ucm_fabric_agent(domain->fabric, info, &domain->agent);
 
 	if (!err)
 		err = ucm_name_from_info(domain->agent, info, &domain->name);
@@ -105,6 +112,7 @@ static int domain_init(struct ucm_domain *domain, const struct fi_info *info)
 		return err;
 	domain->dev = ucm_agent_dev(domain->agent);
 	domain->caps = info->caps;
+	domain->ep_type = info->ep_attr ? info->ep_attr->type : FI_EP_UNSPEC;
 	if (!info->handle)
 		ucm_fabric_choose(domain->fabric, domain->agent);
 	domain->pd = ibv_alloc_pd(domain->dev->context);

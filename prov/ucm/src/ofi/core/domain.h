@@ -10,6 +10,8 @@
 #include "mem/mr_cache.h"
 #include "ofi/core/fabric.h"
 #include "ofi/core/name.h"
+#include "ofi/core/region.h"
+#include "ofi/core/sources.h"
 
 /* What a domain offers of the layers above this one. */
 struct ucm_domain_tables {
@@ -31,6 +33,10 @@ struct ucm_domain {
 	struct ucm_eq *_Atomic eq;
 	struct ucm_name name;
 	uint64_t caps;
+	/* That of its fi_info. A domain has either FI_EP_RDM endpoints, or those of other types. */
+	enum fi_ep_type ep_type;
+	struct ucm_regions regions; /* for FI_EP_RDM, like the next */
+	struct ucm_sources sources;
 	const struct ucm_domain_tables *tables;
 	/* Both are set by ofi_rxm before it opens anything else. */
 	bool under_rxm;

@@ -103,6 +103,8 @@ static int mr_reg(struct fid *fid, const void *buf, size_t len, uint64_t access,
 		return err;
 	if (!mr_fid || offset)
 		return ucm_fail(-FI_EINVAL, "fi_mr_reg: mr must not be NULL, and offset must be 0");
+	if (domain->ep_type == FI_EP_RDM)
+		return ucm_region_open(domain, buf, len, access, requested_key, mr_fid, context);
 	mr = calloc(1, sizeof(*mr));
 	if (!mr)
 		return -FI_ENOMEM;

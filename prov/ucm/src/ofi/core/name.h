@@ -8,6 +8,9 @@
 #include "agent/agent.h"
 #include "util/host.h"
 
+/* A datagram endpoint is found by its QP number; its port only has to be other than 0. */
+#define UCM_DGRAM_PORT 1
+
 struct ucm_name {
 	struct ucm_addr native;
 	struct ucm_addr shown; /* what fi_getname() gives: a plain name, or the same as native */

@@ -23,8 +23,6 @@ NOSYS(int, ucm_no_rx_ctx, struct fid_ep *sep, int index, struct fi_rx_attr *attr
 NOSYS(ssize_t, ucm_no_size_left, struct fid_ep *ep)
 NOSYS(int, ucm_no_scalable_ep, struct fid_domain *domain, struct fi_info *info, struct fid_ep **sep,
       void *context)
-NOSYS(int, ucm_no_cntr_open, struct fid_domain *domain, struct fi_cntr_attr *attr,
-      struct fid_cntr **cntr, void *context)
 NOSYS(int, ucm_no_poll_open, struct fid_domain *domain, struct fi_poll_attr *attr,
       struct fid_poll **pollset)
 NOSYS(int, ucm_no_stx_ctx, struct fid_domain *domain, struct fi_tx_attr *attr, struct fid_stx **stx,

@@ -24,8 +24,6 @@ ssize_t ucm_no_size_left(struct fid_ep *ep);
 
 int ucm_no_scalable_ep(struct fid_domain *domain, struct fi_info *info, struct fid_ep **sep,
                        void *context);
-int ucm_no_cntr_open(struct fid_domain *domain, struct fi_cntr_attr *attr, struct fid_cntr **cntr,
-                     void *context);
 int ucm_no_poll_open(struct fid_domain *domain, struct fi_poll_attr *attr,
                      struct fid_poll **pollset);
 int ucm_no_stx_ctx(struct fid_domain *domain, struct fi_tx_attr *attr, struct fid_stx **stx,

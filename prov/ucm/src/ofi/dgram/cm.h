@@ -7,9 +7,6 @@
 
 #include "ofi/dgram/ep.h"
 
-/* A datagram endpoint is found by its QP number; its port only has to be other than 0. */
-#define UCM_DGRAM_PORT 1
-
 extern struct fi_ops_cm ucm_dgram_cm_ops;
 
 /* Makes the request @handle the one that fi_accept() answers, refusing any earlier one. */

@@ -49,6 +49,8 @@ static int ep_bind(struct fid *fid, struct fid *bound, uint64_t flags)
 		err = ucm_eq_hold(bound, &ep->eq);
 	else if (bound->fclass == FI_CLASS_CQ)
 		err = cq_bind(ep, bound, flags);
+	else if (bound->fclass == FI_CLASS_CNTR && ep->ops->bind_cntr)
+		err = ep->ops->bind_cntr(ep, bound, flags);
 	else
 		err = ep->ops->bind(ep, bound);
 	ucm_unlock(&ep->lock);
@@ -64,7 +66,7 @@ static int op_flags_control(struct ucm_ep *ep, int command, uint64_t *flags)
 		return ucm_fail(-FI_EINVAL, "the flags must name either FI_TRANSMIT or FI_RECV");
 	if (command == FI_GETOPSFLAG)
 		*flags = side->op_flags;
-	else if (*flags & ~direction & ~(direction == FI_RECV ? UCM_RX_OP_FLAGS : UCM_TX_OP_FLAGS))
+	else if (*flags & ~direction & ~side->op_flags_allowed)
 		return ucm_fail(-FI_EBADFLAGS, "those default flags are not supported");
 	else
 		side->op_flags = *flags & ~direction;
@@ -136,6 +138,8 @@ int ucm_ep_init(struct ucm_ep *ep, struct ucm_domain *domain, const struct fi_in
 	ep->inject_size = info->tx_attr->inject_size;
 	side_init(&ep->tx, info->tx_attr->size, info->tx_attr->iov_limit, info->tx_attr->op_flags);
 	side_init(&ep->rx, info->rx_attr->size, info->rx_attr->iov_limit, info->rx_attr->op_flags);
+	ep->tx.op_flags_allowed = UCM_TX_OP_FLAGS;
+	ep->rx.op_flags_allowed = UCM_RX_OP_FLAGS;
 	ep->name = domain->name;
 	ucm_name_set_port(&ep->name, 0);
 	ucm_lock_init(&ep->lock, UCM_RANK_EP);

@@ -3,6 +3,7 @@
 #ifndef UCM_OFI_EP_EP_H
 #define UCM_OFI_EP_EP_H
 
+#include <rdma/fi_atomic.h>
 #include <rdma/fi_endpoint.h>
 
 #include "base/macros.h"
@@ -12,6 +13,7 @@
 
 struct ucm_ep;
 struct ucm_buffers;
+struct ucm_operands;
 struct ucm_transmit;
 
 enum ucm_ep_state {
@@ -26,6 +28,7 @@ enum ucm_ep_state {
 struct ucm_ep_side {
 	struct ucm_cq *cq;
 	_Atomic uint64_t op_flags;
+	uint64_t op_flags_allowed;
 	size_t iov_limit;
 	uint32_t size;
 	bool selective;
@@ -33,15 +36,20 @@ struct ucm_ep_side {
 
 /* What differs by type of endpoint. */
 struct ucm_ep_ops {
-	/* These two run under the endpoint's lock. bind gets all but EQs and CQs. */
+	/* These three run under the endpoint's lock. bind gets what the others do not. */
+	int (*bind_cntr)(struct ucm_ep *ep, struct fid *fid, uint64_t flags); /* optional */
 	int (*bind)(struct ucm_ep *ep, struct fid *fid);
 	int (*enable)(struct ucm_ep *ep);
 	/* Calls ucm_ep_destroy(), and frees the endpoint. */
 	void (*close)(struct ucm_ep *ep);
-	/* The calls of fi_msg(3). They hold no lock. */
+	/* For a type that uses the shared tables of calls. They hold no lock. */
 	ssize_t (*send)(struct ucm_ep *ep, const struct ucm_transmit *op);
 	ssize_t (*recv)(struct ucm_ep *ep, const struct ucm_buffers *buffers, void *context,
 	                uint64_t flags);
+	ssize_t (*rma)(struct ucm_ep *ep, const struct ucm_transmit *op, uint64_t addr,
+	               uint64_t key);
+	ssize_t (*atomic)(struct ucm_ep *ep, uint64_t family, const struct fi_msg_atomic *msg,
+	                  const struct ucm_operands *operands, uint64_t flags);
 };
 
 /* Embedded in the endpoint of each type. */

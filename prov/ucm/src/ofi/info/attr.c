@@ -13,21 +13,29 @@
 #include "verbs/dev.h"
 
 #define PROTO_UCM_RC (UCM_PROV_SPECIFIC | 0x0c3)
+#define PROTO_UCM_RDM (UCM_PROV_SPECIFIC | 0x0c4)
+#define ANY_TAG_FORMAT UINT64_C(0xaaaaaaaaaaaaaaaa)
 #define PROGRESS_CONTROL_UNIFIED 3 /* of libfabric 2 */
 
 #define COMM_CAPS (FI_LOCAL_COMM | FI_REMOTE_COMM)
-#define KIND_CAPS (FI_MSG | FI_RMA | FI_ATOMIC)
+#define KIND_CAPS (FI_MSG | FI_TAGGED | FI_RMA | FI_ATOMIC)
 #define MSG_DIRECTIONS (FI_SEND | FI_RECV)
 #define TARGET_CAPS (FI_REMOTE_READ | FI_REMOTE_WRITE)
 #define RMA_DIRECTIONS (FI_READ | FI_WRITE | TARGET_CAPS)
 #define TX_CAPS (KIND_CAPS | FI_SEND | FI_READ | FI_WRITE | FI_FENCE)
-#define RX_CAPS (KIND_CAPS | FI_RECV | TARGET_CAPS | FI_SOURCE)
+#define MATCH_CAPS (FI_SOURCE | FI_DIRECTED_RECV | FI_MULTI_RECV)
+#define RX_CAPS (KIND_CAPS | FI_RECV | TARGET_CAPS | MATCH_CAPS)
 
 #define RC_ORDER                                                                                   \
 	(FI_ORDER_RAR | FI_ORDER_RAW | FI_ORDER_RAS | FI_ORDER_WAW | FI_ORDER_WAS | FI_ORDER_SAW | \
 	 FI_ORDER_SAS | FI_ORDER_RMA_RAR | FI_ORDER_RMA_RAW | FI_ORDER_RMA_WAW |                   \
 	 FI_ORDER_ATOMIC_RAR | FI_ORDER_ATOMIC_RAW | FI_ORDER_ATOMIC_WAW)
-#define MR_MODE (FI_MR_LOCAL | FI_MR_VIRT_ADDR | FI_MR_ALLOCATED | FI_MR_PROV_KEY)
+/* Only an atomic is sure to be short enough for the orders that follow a read. */
+#define RDM_ORDER                                                                       \
+	(FI_ORDER_SAS | FI_ORDER_SAW | FI_ORDER_RAW | FI_ORDER_WAW | FI_ORDER_WAR |     \
+	 FI_ORDER_RMA_RAW | FI_ORDER_RMA_WAW | FI_ORDER_RMA_WAR | FI_ORDER_ATOMIC_RAR | \
+	 FI_ORDER_ATOMIC_RAW | FI_ORDER_ATOMIC_WAR | FI_ORDER_ATOMIC_WAW)
+#define MR_MODE (FI_MR_LOCAL | UCM_MR_TARGET_MODE)
 
 /* These end the calling function with the name of a hint that cannot be met. */
 #define NEED(condition, what)        \
@@ -46,6 +54,9 @@ struct ep_type {
 	uint64_t caps;
 	uint64_t msg_order;
 	uint64_t data_order; /* in the receive side's comp_order */
+	uint64_t tx_op_flags;
+	uint64_t rx_op_flags;
+	bool in_software; /* the adapter's limits and its need for keys do not show */
 	size_t own_recv_sges;
 	bool fits_mtu; /* a message is one packet */
 	bool shares_receives;
@@ -56,9 +67,12 @@ static const struct ep_type ep_types[] = {
 	        .type = FI_EP_MSG,
 	        .name = "FI_EP_MSG",
 	        .protocol = PROTO_UCM_RC,
-	        .caps = KIND_CAPS | MSG_DIRECTIONS | RMA_DIRECTIONS | FI_FENCE | COMM_CAPS,
+	        .caps = FI_MSG | FI_RMA | FI_ATOMIC | MSG_DIRECTIONS | RMA_DIRECTIONS | FI_FENCE |
+	                COMM_CAPS,
 	        .msg_order = RC_ORDER,
 	        .data_order = UCM_ORDER_DATA,
+	        .tx_op_flags = UCM_TX_OP_FLAGS,
+	        .rx_op_flags = UCM_RX_OP_FLAGS,
 	        .shares_receives = true,
 	},
 	{
@@ -66,8 +80,22 @@ static const struct ep_type ep_types[] = {
 	        .name = "FI_EP_DGRAM",
 	        .protocol = FI_PROTO_IB_UD,
 	        .caps = FI_MSG | MSG_DIRECTIONS | FI_SOURCE | COMM_CAPS,
+	        .tx_op_flags = UCM_TX_OP_FLAGS,
+	        .rx_op_flags = UCM_RX_OP_FLAGS,
 	        .own_recv_sges = UCM_DGRAM_EXTRA_SGES,
 	        .fits_mtu = true,
+	},
+	{
+	        .type = FI_EP_RDM,
+	        .name = "FI_EP_RDM",
+	        .protocol = PROTO_UCM_RDM,
+	        .caps = KIND_CAPS | MSG_DIRECTIONS | RMA_DIRECTIONS | MATCH_CAPS | FI_FENCE |
+	                COMM_CAPS,
+	        .msg_order = RDM_ORDER,
+	        .tx_op_flags = UCM_RDM_TX_OP_FLAGS,
+	        .rx_op_flags = UCM_RDM_RX_OP_FLAGS,
+	        .in_software = true,
+	        .own_recv_sges = 1,
 	},
 };
 
@@ -118,9 +146,31 @@ static void offer_domain(const struct ucm_port *port, const struct ep_type *type
 	attr->max_err_data = UINT8_MAX;
 }
 
+/* Replaces the values above that come from the adapter. */
+static void offer_software(struct fi_info *info)
+{
+	struct fi_tx_attr *tx = info->tx_attr;
+	struct fi_rx_attr *rx = info->rx_attr;
+	struct fi_ep_attr *ep = info->ep_attr;
+	struct fi_domain_attr *domain = info->domain_attr;
+
+	tx->size = rx->size = UCM_RDM_QUEUE_SIZE;
+	tx->comp_order = rx->comp_order = 0;
+	tx->iov_limit = rx->iov_limit = UCM_IOV_MAX;
+	tx->inject_size = UCM_RDM_INJECT_SIZE;
+	ep->max_msg_size = ep->max_order_raw_size = ep->max_order_waw_size = UCM_RDM_MSG_SIZE;
+	ep->max_order_war_size = UCM_RDM_ORDER_SIZE;
+	ep->mem_tag_format = ANY_TAG_FORMAT;
+	domain->mr_mode = UCM_MR_TARGET_MODE;
+	domain->mr_key_size = domain->cq_data_size = sizeof(uint64_t);
+	domain->cntr_cnt = domain->cq_cnt;
+}
+
 static uint64_t offer_caps(const struct ucm_port *port, const struct ep_type *type)
 {
-	return port->attr.atomic_cap == IBV_ATOMIC_NONE ? type->caps & ~FI_ATOMIC : type->caps;
+	if (port->attr.atomic_cap == IBV_ATOMIC_NONE && !type->in_software)
+		return type->caps & ~FI_ATOMIC;
+	return type->caps;
 }
 
 /* The same as the verbs provider's, for programs that ask for it by name. */
@@ -150,16 +200,17 @@ static uint64_t caps_narrow(uint64_t have, uint64_t want)
 		return have;
 	if (!(want & KIND_CAPS))
 		caps |= have & KIND_CAPS;
-	if ((caps & FI_MSG) && !(caps & MSG_DIRECTIONS))
+	if ((caps & (FI_MSG | FI_TAGGED)) && !(caps & MSG_DIRECTIONS))
 		caps |= MSG_DIRECTIONS;
 	if ((caps & (FI_RMA | FI_ATOMIC)) && !(caps & RMA_DIRECTIONS))
 		caps |= RMA_DIRECTIONS;
 	return caps;
 }
 
-static const char *tx_narrow(struct fi_tx_attr *have, const struct fi_tx_attr *want, size_t limit)
+static const char *tx_narrow(struct fi_tx_attr *have, const struct fi_tx_attr *want,
+                             const struct ep_type *type, size_t limit)
 {
-	AMONG(op_flags, UCM_TX_OP_FLAGS);
+	AMONG(op_flags, type->tx_op_flags);
 	AMONG(msg_order, have->msg_order);
 	AMONG(comp_order, have->comp_order);
 	AT_MOST(inject_size);
@@ -173,9 +224,10 @@ static const char *tx_narrow(struct fi_tx_attr *have, const struct fi_tx_attr *w
 	return NULL;
 }
 
-static const char *rx_narrow(struct fi_rx_attr *have, const struct fi_rx_attr *want, size_t limit)
+static const char *rx_narrow(struct fi_rx_attr *have, const struct fi_rx_attr *want,
+                             const struct ep_type *type, size_t limit)
 {
-	AMONG(op_flags, UCM_RX_OP_FLAGS);
+	AMONG(op_flags, type->rx_op_flags);
 	AMONG(msg_order, have->msg_order);
 	AMONG(comp_order, have->comp_order);
 	AT_MOST(iov_limit);
@@ -199,6 +251,8 @@ static const char *ep_narrow(struct fi_ep_attr *have, const struct fi_ep_attr *w
 	if (want->rx_ctx_cnt == FI_SHARED_CONTEXT && has_srq)
 		have->rx_ctx_cnt = FI_SHARED_CONTEXT;
 	AT_MOST(rx_ctx_cnt);
+	if (have->mem_tag_format && want->mem_tag_format)
+		have->mem_tag_format = want->mem_tag_format;
 	return NULL;
 }
 
@@ -283,6 +337,23 @@ static const char *mr_mode_narrow(struct fi_info *have, const struct fi_info *wa
 	return NULL;
 }
 
+/* Regions in software need no mode. They take those that guard against a wrong key or range. */
+static void software_mr_mode_narrow(struct fi_info *have, const struct fi_info *want,
+                                    uint32_t version)
+{
+	const int wanted = want && want->domain_attr ? want->domain_attr->mr_mode : 0;
+	int *mode = &have->domain_attr->mr_mode;
+
+	if (wanted == UCM_MR_SCALABLE)
+		*mode = UCM_MR_SCALABLE;
+	else if (FI_VERSION_LT(version, FI_VERSION(1, 5)) || wanted == UCM_MR_BASIC)
+		*mode = UCM_MR_BASIC;
+	else if (!(have->caps & (FI_RMA | FI_ATOMIC)))
+		*mode = 0;
+	else if (want && want->domain_attr)
+		*mode &= wanted;
+}
+
 static const char *mode_narrow(struct fi_info *have, const struct fi_info *want)
 {
 	const uint64_t allowed =
@@ -307,9 +378,10 @@ static const char *mode_narrow(struct fi_info *have, const struct fi_info *want)
 	return NULL;
 }
 
-static const char *hints_narrow(const struct ucm_port *port, struct fi_info *have,
-                                const struct fi_info *want)
+static const char *hints_narrow(const struct ucm_port *port, const struct ep_type *type,
+                                struct fi_info *have, const struct fi_info *want)
 {
+	const size_t limit = type->in_software ? UCM_RDM_QUEUE_LIMIT : ucm_wq_limit(port);
 	const uint64_t caps = caps_wanted(want);
 	const char *unmet = NULL;
 
@@ -320,9 +392,9 @@ static const char *hints_narrow(const struct ucm_port *port, struct fi_info *hav
 	have->caps = caps_narrow(have->caps, caps);
 	have->handle = want->handle;
 	if (want->tx_attr)
-		unmet = tx_narrow(have->tx_attr, want->tx_attr, ucm_wq_limit(port));
+		unmet = tx_narrow(have->tx_attr, want->tx_attr, type, limit);
 	if (want->rx_attr && !unmet)
-		unmet = rx_narrow(have->rx_attr, want->rx_attr, ucm_wq_limit(port));
+		unmet = rx_narrow(have->rx_attr, want->rx_attr, type, limit);
 	if (want->ep_attr && !unmet)
 		unmet = ep_narrow(have->ep_attr, want->ep_attr, have->domain_attr->max_ep_srx_ctx);
 	if (want->domain_attr && !unmet)
@@ -343,18 +415,22 @@ static int attr_fill(const struct ucm_port *port, const struct ep_type *type, ui
 	offer_queues(port, type, info);
 	offer_endpoint(port, type, info->ep_attr);
 	offer_domain(port, type, info->domain_attr);
+	if (type->in_software)
+		offer_software(info);
 	info->domain_attr->name = strdup(port->name);
 	info->fabric_attr->name = fabric_name(port);
 	if (!info->domain_attr->name || !info->fabric_attr->name)
 		return -FI_ENOMEM;
 
 	if (hints)
-		unmet = hints_narrow(port, info, hints);
+		unmet = hints_narrow(port, type, info, hints);
 	if (!unmet && hints && hints->domain_attr)
 		unmet = domain_tail_check(hints->domain_attr, version);
-	if (!unmet)
+	if (type->in_software)
+		software_mr_mode_narrow(info, hints, version);
+	else if (!unmet)
 		unmet = mr_mode_narrow(info, hints, version);
-	if (!unmet)
+	if (!unmet && !type->in_software)
 		unmet = mode_narrow(info, hints);
 	if (unmet) {
 		ucm_info("%s, %s: the hint for %s cannot be met", port->name, type->name, unmet);

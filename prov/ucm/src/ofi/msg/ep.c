@@ -5,6 +5,7 @@
 
 #include "agent/listener.h"
 #include "ofi/ep/handle.h"
+#include "ofi/ep/rma_calls.h"
 #include "ofi/msg/atomic.h"
 #include "ofi/msg/cm.h"
 #include "ofi/msg/events.h"
@@ -146,6 +147,8 @@ static const struct ucm_ep_ops msg_ops = {
 	.close = msg_close,
 	.send = ucm_msg_send,
 	.recv = ucm_msg_recv,
+	.rma = ucm_msg_rma,
+	.atomic = ucm_msg_atomic,
 };
 
 static void attr_apply(struct ucm_msg_ep *ep, const struct fi_info *info)
@@ -155,8 +158,8 @@ static void attr_apply(struct ucm_msg_ep *ep, const struct fi_info *info)
 
 	ep->base.fid.ops = &ucm_msg_opt_ops;
 	ep->base.fid.cm = &ucm_msg_cm_ops;
-	ep->base.fid.rma = &ucm_rma_ops;
-	ep->base.fid.atomic = &ucm_atomic_ops;
+	ep->base.fid.rma = &ucm_ep_rma_calls;
+	ep->base.fid.atomic = &ucm_ep_atomic_calls;
 	ep->base.max_msg_size = ucm_dev_port_attr(domain->dev).max_msg_sz;
 	ep->wants_srx = info->ep_attr->rx_ctx_cnt == FI_SHARED_CONTEXT;
 	ep->depth.responder = (uint8_t)MIN(device->max_qp_rd_atom, READ_DEPTH_DEFAULT);

@@ -1,10 +1,11 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
-/* The calls of fi_rma(3). */
+/* RMA on the RC QP of an FI_EP_MSG endpoint. */
 #ifndef UCM_OFI_MSG_RMA_H
 #define UCM_OFI_MSG_RMA_H
 
-#include <rdma/fi_rma.h>
+#include "ofi/ep/transmit.h"
 
-extern struct fi_ops_rma ucm_rma_ops;
+ssize_t ucm_msg_rma(struct ucm_ep *base, const struct ucm_transmit *op, uint64_t addr,
+                    uint64_t key);
 
 #endif
