@@ -5,8 +5,11 @@
  */
 #include "rdm/channel.h"
 
+#include "rdm/ack.h"
+#include "rdm/conn.h"
 #include "rdm/peer.h"
 #include "rdm/session.h"
+#include "rdm/transfer.h"
 #include "rdm/transmit.h"
 
 /* Microseconds */
@@ -14,6 +17,7 @@
 #define TIMEOUT_FIRST 30000U /* a new peer must make an address handle before it answers */
 #define TIMEOUT_MAX 1000000U
 #define TICK_MIN 1000U
+#define TICK_WITH_CONN 250000U /* the longest that a packet on RC goes unacknowledged */
 #define TICK_WITHOUT_KEEPALIVE 60000000U
 
 #define BACKOFF_MAX 10
@@ -73,9 +77,20 @@ void ucm_rdm_channel_watch(struct ucm_rdm *rdm, struct rdm_channel *channel)
 	arm(rdm, channel, rdm_now(rdm), timeout_of(rdm, channel));
 }
 
+static uint64_t quiet_tick(const struct ucm_rdm *rdm, const struct rdm_peer *peer)
+{
+	return peer->conn ? MIN(TICK_WITH_CONN, longest_tick(rdm)) : longest_tick(rdm);
+}
+
+void ucm_rdm_channel_slow_down(struct ucm_rdm *rdm, struct rdm_channel *channel, uint64_t now)
+{
+	arm(rdm, channel, now, quiet_tick(rdm, channel->peer));
+}
+
 struct rdm_channel *ucm_rdm_channel_new(struct ucm_rdm *rdm, struct rdm_peer *peer)
 {
 	struct rdm_channel *channel = ucm_free_list_get(&rdm->free_channels, sizeof(*channel));
+	uint64_t now;
 
 	if (!channel)
 		return NULL;
@@ -86,13 +101,22 @@ struct rdm_channel *ucm_rdm_channel_new(struct ucm_rdm *rdm, struct rdm_peer *pe
 		.sample_due = true,
 	};
 	STAILQ_INIT(&channel->items);
+	STAILQ_INIT(&channel->signaled);
+	STAILQ_INIT(&channel->held);
+	STAILQ_INIT(&channel->requests);
+	STAILQ_INIT(&channel->results);
+	STAILQ_INIT(&channel->to_transfer);
+	STAILQ_INIT(&channel->transferring);
 	TAILQ_INIT(&channel->offered);
 	TAILQ_INIT(&channel->pulled);
 	peer->channel = channel;
 	ucm_rdm_peer_hold(rdm, peer);
 	rdm->channels++;
 	rdm->unresolved += peer->placeholder;
-	arm(rdm, channel, rdm_now(rdm), MIN(TIMEOUT_FIRST, longest_tick(rdm)));
+	now = rdm_now(rdm);
+	ucm_rdm_conn_cool(peer, now);
+	arm(rdm, channel, now,
+	    peer->connected ? quiet_tick(rdm, peer) : MIN(TIMEOUT_FIRST, longest_tick(rdm)));
 	if (!peer->remote.key)
 		ucm_rdm_peer_trace(rdm, peer);
 	return channel;
@@ -139,8 +163,11 @@ void ucm_rdm_channel_delay_ack(struct ucm_rdm *rdm, struct rdm_channel *channel)
 void ucm_rdm_channel_drain(struct ucm_rdm *rdm, struct rdm_channel *channel)
 {
 	/* A placeholder's sends may turn out to be for this peer. */
-	if (channel->queued || channel->owed || channel->close.op || rdm->unresolved)
+	if (channel->queued || channel->owed || channel->request_count || channel->result_count ||
+	    channel->close.op || rdm->unresolved)
 		return;
+	if (channel->peer->conn)
+		ucm_rdm_conn_close(rdm, channel->peer);
 	channel->close.op = UCM_RDM_OP_CLOSE;
 	channel->watching = false;
 	ucm_rdm_enqueue(channel, &channel->close);
@@ -156,16 +183,24 @@ void ucm_rdm_channels_drain(struct ucm_rdm *rdm)
 		struct rdm_peer *peer = rdm->slots[slot];
 
 		/* Without memory an idle peer is not told, which loses none of our messages. */
-		if (peer->channel || (peer->remote.key && ucm_rdm_channel_get(rdm, peer)))
-			ucm_rdm_channel_drain(rdm, peer->channel);
+		if (!peer->channel && !(peer->remote.key && ucm_rdm_channel_get(rdm, peer)))
+			continue;
+		ucm_rdm_channel_drain(rdm, peer->channel);
+		if (peer->connected && peer->channel->unasked)
+			ucm_rdm_channel_signal(rdm, peer->channel, UCM_RDM_F_ACK_NOW);
 	}
 }
 
 static bool has_work(const struct rdm_channel *channel)
 {
+	const struct rdm_peer *peer = channel->peer;
+
 	return channel->queued || !LIST_EMPTY(&channel->offers) || channel->arriving ||
 	       !TAILQ_EMPTY(&channel->offered) || !TAILQ_EMPTY(&channel->pulled) ||
-	       channel->refusing || channel->to_ack || channel->ack_now || channel->close.op;
+	       channel->refusing || channel->to_ack || channel->ack_now || channel->datagram_due ||
+	       channel->close.op || channel->request_count || channel->result_count ||
+	       channel->declining || ucm_rdm_has_transfers(channel) ||
+	       (peer->conn && !peer->connected);
 }
 
 static void give_up(struct ucm_rdm *rdm, struct rdm_peer *peer)
@@ -193,9 +228,9 @@ static bool check_liveness(struct ucm_rdm *rdm, struct rdm_channel *channel)
 		give_up(rdm, peer);
 		return false;
 	}
-	if (channel->highest == peer->unacked) {
+	if (channel->highest == peer->unacked || peer->connected) {
 		rdm_count(rdm, pings);
-		ucm_rdm_channel_signal(rdm, channel, UCM_RDM_F_ACK_NOW);
+		ucm_rdm_channel_ping(rdm, channel);
 	}
 	if (channel->silence < keepalive_share(rdm, PROBE_AT))
 		return true;
@@ -237,26 +272,50 @@ static void time_out(struct ucm_rdm *rdm, struct rdm_channel *channel)
 	ucm_rdm_peer_trace(rdm, peer);
 }
 
+/*
+ * RC loses nothing, but a receiver without memory drops a packet. A ping behind it draws a NACK
+ * if so, and otherwise nothing is sent again, however long the receiver stays away.
+ */
+static void check_stall(struct ucm_rdm *rdm, struct rdm_channel *channel, bool stalled)
+{
+	channel->stalls = stalled ? channel->stalls + 1 : 0;
+	if (channel->stalls > 2 && (powerof2(channel->stalls) || channel->heard)) {
+		rdm_count(rdm, pings);
+		ucm_rdm_channel_signal(rdm, channel, UCM_RDM_F_ACK_NOW);
+	}
+}
+
 static void tick(struct ucm_rdm *rdm, struct rdm_channel *channel, uint64_t now)
 {
-	bool in_flight = channel->highest != channel->peer->unacked;
+	struct rdm_peer *peer = channel->peer;
+	bool in_flight = channel->highest != peer->unacked;
+
+	ucm_rdm_conn_cool(peer, now);
+	if (peer->conn)
+		ucm_rdm_conn_tick(rdm, channel, now);
 
 	if (!has_work(channel)) {
 		ucm_rdm_channel_free(rdm, channel);
 		return;
 	}
 	if (channel->close.span && ++channel->close_ticks >= CLOSE_TRIES) {
-		ucm_rdm_session_end(rdm, channel->peer, -ESHUTDOWN);
+		ucm_rdm_session_end(rdm, peer, -ESHUTDOWN);
 		return;
+	}
+	if (peer->connected) {
+		check_stall(rdm, channel, in_flight && !channel->progressed);
+		in_flight = false;
 	}
 	if (!check_liveness(rdm, channel))
 		return;
+	if (channel->to_ack && !channel->waits[RDM_WAIT_ACK_DELAY])
+		ucm_rdm_channel_signal(rdm, channel, 0);
 	if (in_flight && !channel->progressed)
 		time_out(rdm, channel);
 	channel->watching = in_flight;
 	channel->progressed = false;
 	channel->sample_due = !channel->sampling;
-	arm(rdm, channel, now, in_flight ? timeout_of(rdm, channel) : longest_tick(rdm));
+	arm(rdm, channel, now, in_flight ? timeout_of(rdm, channel) : quiet_tick(rdm, peer));
 }
 
 void ucm_rdm_expire(struct ucm_rdm *rdm)

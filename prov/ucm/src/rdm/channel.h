@@ -10,6 +10,8 @@ struct rdm_channel *ucm_rdm_channel_new(struct ucm_rdm *rdm, struct rdm_peer *pe
 void ucm_rdm_channel_free(struct ucm_rdm *rdm, struct rdm_channel *channel);
 /* Sets the timer for a resend, counted from now. */
 void ucm_rdm_channel_watch(struct ucm_rdm *rdm, struct rdm_channel *channel);
+/* Sets it for a peer that is now connected. */
+void ucm_rdm_channel_slow_down(struct ucm_rdm *rdm, struct rdm_channel *channel, uint64_t now);
 void ucm_rdm_channel_delay_ack(struct ucm_rdm *rdm, struct rdm_channel *channel);
 /* While the engine closes: queues the CLOSE, once the peer has all that it is owed. */
 void ucm_rdm_channel_drain(struct ucm_rdm *rdm, struct rdm_channel *channel);
@@ -47,6 +49,23 @@ static inline void ucm_rdm_channel_signal(struct ucm_rdm *rdm, struct rdm_channe
 	channel->signals |= flags;
 	channel->ack_now = true;
 	ucm_rdm_channel_wait(rdm, channel, RDM_WAIT_FLUSH);
+}
+
+/* The same for a connected peer, as a datagram: RC may be what is failing. */
+static inline void ucm_rdm_channel_signal_ud(struct ucm_rdm *rdm, struct rdm_channel *channel,
+                                             uint16_t flags)
+{
+	channel->datagram_flags |= flags;
+	channel->datagram_due = true;
+	ucm_rdm_channel_wait(rdm, channel, RDM_WAIT_FLUSH);
+}
+
+static inline void ucm_rdm_channel_ping(struct ucm_rdm *rdm, struct rdm_channel *channel)
+{
+	if (channel->peer->connected)
+		ucm_rdm_channel_signal_ud(rdm, channel, UCM_RDM_F_ACK_NOW);
+	else
+		ucm_rdm_channel_signal(rdm, channel, UCM_RDM_F_ACK_NOW);
 }
 
 #endif

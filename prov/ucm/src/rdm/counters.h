@@ -10,7 +10,22 @@
 	X(rdm_messages_offered, "RDM messages that waited for the receiver to pull them")      \
 	X(rdm_messages_refused, "RDM messages left with their sender for lack of room")        \
 	X(rdm_messages_lost, "RDM messages reported sent whose peer ended before it answered") \
+	X(rdm_writes, "RDM writes accepted")                                                   \
+	X(rdm_reads, "RDM reads accepted")                                                     \
+	X(rdm_atomics, "RDM atomics accepted")                                                 \
+	X(rdm_requests_served, "RDM reads, writes and atomics of peers that were taken")       \
+	X(rdm_requests_denied, "RDM reads, writes and atomics of peers that failed here")      \
+	X(rdm_held, "RDM operations that waited for a fence or for a write by RDMA")           \
+	X(rdm_invitations, "RDM peers invited to connect")                                     \
+	X(rdm_invitations_declined, "invitations of RDM peers that were turned down")          \
+	X(rdm_promotions, "RC connections made to RDM peers")                                  \
+	X(rdm_promotions_failed, "RC connections to RDM peers that were refused or not made")  \
+	X(rdm_evictions, "idle RC connections to RDM peers that were asked to give way")       \
+	X(rdm_conns_broken, "RC connections that failed, and left their RDM peer on UD")       \
+	X(rdm_transfers, "RDMA reads and writes that moved an RDM operation's data")           \
+	X(rdm_transfers_failed, "RDMA reads and writes that failed or could not start")        \
 	X(rdm_packets_sent, "RDM packets sent, repeats and acknowledgements included")         \
+	X(rdm_conn_packets_sent, "RDM packets sent on RC")                                     \
 	X(rdm_packets_resent, "RDM packets sent again")                                        \
 	X(rdm_packets_received, "RDM packets received, dropped ones included")                 \
 	X(rdm_acks_sent, "RDM packets with only an acknowledgement or a ping")                 \

@@ -3,6 +3,7 @@
 #ifndef UCM_RDM_ENGINE_H
 #define UCM_RDM_ENGINE_H
 
+#include <stdalign.h>
 #include <sys/queue.h>
 
 #include "base/hash.h"
@@ -28,6 +29,7 @@ enum rdm_route {
 struct rdm_peer {
 	struct ucm_rdm_peer public;
 	struct rdm_channel *channel;       /* NULL while idle */
+	struct rdm_conn *conn;             /* only during a session */
 	struct ucm_rdm_incarnation local;  /* its key changes when a session ends */
 	struct ucm_rdm_incarnation remote; /* its key is 0 while there is no session */
 	uint32_t ended_key;                /* the remote key of the previous session */
@@ -45,33 +47,44 @@ struct rdm_peer {
 	bool confirmed; /* the peer knows our incarnation, so packets need no hello */
 	bool full;      /* the peer has no room for unexpected data */
 	bool placeholder;
-	uint32_t directed; /* posted receives */
+	bool connected;        /* @conn is up, and packets go on it */
+	uint32_t directed;     /* posted receives */
+	uint32_t paused_until; /* no invitation before it; see conn.c for the unit */
+	uint16_t heat;         /* recent operations */
+	uint8_t cooled;        /* the half-life in which @heat last decayed */
+	uint8_t conn_backoff;
 	struct ucm_hash_node node;
 	TAILQ_ENTRY(rdm_peer) unused;
 };
 
 /*
- * What takes a run of sequence numbers: a message, an offer, pulled data or a request. Its fields
- * and payload are cut into packets of @room bytes, so that any of them can be built again.
+ * What takes a run of sequence numbers: a message, an offer, pulled data, a request or an answer.
+ * Its fields and payload are cut into pieces of @room bytes, one for each number, so that any of
+ * them can be built again as a datagram. A packet on a connection carries several.
  */
 struct rdm_item {
 	STAILQ_ENTRY(rdm_item) entry;
-	uint64_t id;  /* of an offered message */
-	uint64_t len; /* payload; in a PULL, the bytes that are wanted */
+	uint64_t id;  /* of an offered message or a connection */
+	uint64_t len; /* payload */
 	uint32_t seq;
 	uint32_t span; /* 0 until the first packet is sent */
 	uint16_t room;
 	uint16_t flags;
 	uint8_t op;
-	bool awaited; /* a completion depends on its acknowledgement */
+	bool awaited;  /* a completion depends on its acknowledgement */
+	bool signaled; /* on a connection, the work completion will do instead */
 };
 
+STAILQ_HEAD(rdm_items, rdm_item);
+
+/* A message or a request: a read, a write or an atomic. */
 struct rdm_send {
 	struct rdm_item item;
 	/* While it is offered and waits for a PULL */
 	struct ucm_hash_node node;
 	LIST_ENTRY(rdm_send) entry;
 	struct rdm_channel *channel;
+	STAILQ_ENTRY(rdm_send) signaled_entry;
 
 	void *context;
 	uint64_t cookie;
@@ -80,8 +93,86 @@ struct rdm_send {
 	uint64_t len;
 	bool reported; /* completed already, and still owed to the peer */
 	bool large;    /* too long for the free list */
-	struct iovec iov[UCM_RDM_IOV_MAX];
+	bool fence;
+	bool direct_write; /* began with a region, even if it goes again without */
+	uint8_t datatype;
+	uint8_t atomic_op;
+	uint16_t parts;
+	uint64_t key;
+	uint64_t addr;
+	struct ucm_rdm_region region;      /* while the item has UCM_RDM_F_REGION */
+	struct iovec iov[UCM_RDM_IOV_MAX]; /* of an atomic, for the result */
 	uint8_t copy[];
+};
+
+/* An RDMA read or write of the region that a peer named. */
+struct rdm_transfer {
+	STAILQ_ENTRY(rdm_transfer) entry;
+	struct rdm_inbound *inbound; /* NULL if this is part of a result */
+	uint64_t addr;
+	uint32_t rkey;
+};
+
+STAILQ_HEAD(rdm_transfers, rdm_transfer);
+
+struct rdm_pull {
+	struct rdm_item item;
+	uint64_t wanted;
+	bool has_region;
+	struct rdm_transfer transfer;
+};
+
+/* A peer's request, from its first packet until its RESULT is acknowledged. */
+struct rdm_result {
+	struct rdm_item item;
+	struct rdm_transfer transfer;
+	uint64_t key;
+	uint64_t addr;
+	uint64_t len;
+	uint64_t data;
+	uint64_t coming; /* payload of the request */
+	uint64_t arrived;
+	uint16_t count; /* requests that it answers */
+	uint16_t outcome;
+	uint16_t parts;
+	uint8_t request; /* its op */
+	uint8_t datatype;
+	uint8_t atomic_op;
+	bool has_data;
+	bool direct;
+	bool ready;
+	bool captured; /* the payload is in @buffer, and not read from the region */
+	alignas(max_align_t) uint8_t buffer[];
+};
+
+/* An INVITE, an EVICT or a DISCONNECT. */
+struct rdm_notice {
+	struct rdm_item item;
+	uint8_t token[UCM_RDM_TOKEN_MAX];
+};
+
+enum rdm_conn_state {
+	RDM_CONN_INVITING,
+	RDM_CONN_CONNECTING,
+	RDM_CONN_UP,
+	RDM_CONN_LEAVING, /* waits for the peer to disconnect */
+	RDM_CONN_EVICTED, /* by the peer; waits for its transfers */
+	RDM_CONN_STATES,
+};
+
+struct rdm_conn {
+	struct rdm_peer *peer;
+	void *handle;                /* the host's; NULL while inviting */
+	TAILQ_ENTRY(rdm_conn) entry; /* while up */
+	struct rdm_notice *goodbye;  /* made beforehand, so that an end needs no memory */
+	uint64_t id;
+	uint64_t up_since;
+	uint64_t used;
+	uint64_t waited;      /* in this state */
+	size_t spent_signals; /* work completions to come for which no send waits any more */
+	uint32_t mark;        /* changes with the peer's sequence numbers, which shows use */
+	uint32_t packet;      /* bytes that both sides can receive */
+	enum rdm_conn_state state;
 };
 
 /* The receives that agree in what they ignore. A message is looked up once for each pattern. */
@@ -132,7 +223,7 @@ enum rdm_owner {
 
 enum rdm_arrival {
 	RDM_OFFERED,
-	RDM_PULLED,
+	RDM_PULLED, /* or being read by RDMA */
 	RDM_ARRIVING,
 	RDM_ARRIVED, /* or failed, with @err */
 };
@@ -144,7 +235,7 @@ struct rdm_inbound {
 	TAILQ_ENTRY(rdm_inbound) channel_entry; /* offered or pulled */
 	struct rdm_index *indexes;
 	struct rdm_recv *recv;
-	struct rdm_item *pull; /* made with the offer, so that a match needs no memory */
+	struct rdm_pull *pull; /* made with the offer, so that a match needs no memory */
 	uint64_t order;
 	uint64_t id;
 	uint64_t coming; /* bytes that the peer sends */
@@ -165,6 +256,7 @@ enum rdm_wait {
 	RDM_WAIT_FLUSH,
 	RDM_WAIT_FLIGHT,
 	RDM_WAIT_ACK_DELAY,
+	RDM_WAIT_CONN, /* for room on the connection */
 	RDM_WAITS,
 };
 
@@ -172,16 +264,37 @@ enum rdm_wait {
 struct rdm_channel {
 	struct rdm_peer *peer;
 
-	STAILQ_HEAD(, rdm_item) items; /* not acknowledged, in order */
-	struct rdm_item *next_item;    /* holds @next, or NULL if all have been sent */
-	uint32_t next;                 /* the sequence number to send */
-	uint32_t highest;              /* one past the highest that has been sent */
-	uint32_t queued;               /* items */
-	uint32_t charged;              /* packets counted in the engine's in_flight */
-	uint32_t growth;               /* packets acknowledged since the window last grew */
-	uint32_t timeouts;             /* since the last acknowledgement */
+	struct rdm_items items;     /* not acknowledged, in order */
+	struct rdm_item *next_item; /* holds @next, or NULL if all have been sent */
+	uint32_t next;              /* the sequence number to send */
+	uint32_t highest;           /* one past the highest that has been sent */
+	uint32_t queued;            /* items, the held ones included */
+	uint32_t charged;           /* packets counted in the engine's in_flight */
+	uint32_t growth;            /* packets acknowledged since the window last grew */
+	uint32_t timeouts;          /* since the last acknowledgement */
 	LIST_HEAD(, rdm_send) offers;
-	size_t owed; /* offers that were reported sent */
+	size_t owed;      /* offers that were reported sent */
+	uint32_t unasked; /* numbers sent on the connection since it last asked for an ACK */
+	STAILQ_HEAD(, rdm_send) signaled; /* wait for their work completions */
+	uint32_t stalls; /* ticks on the connection since the last acknowledgement */
+
+	struct rdm_items held;     /* calls that wait for earlier ones to complete */
+	size_t unfinished;         /* calls that have not completed, without the held ones */
+	uint32_t direct_writes;    /* among those */
+	uint32_t request_count;    /* from the call to the completion */
+	struct rdm_items requests; /* acknowledged, and waiting for their RESULT */
+	uint64_t fetched;          /* with @fetching, bytes that the oldest request has got */
+	bool fetching;
+	bool fetch_denied;
+	bool retrying; /* a direct write is going again */
+
+	bool declining; /* direct writes, until one that was declined comes again */
+	uint32_t result_count;
+	struct rdm_result *serving;     /* more of its request is to come */
+	struct rdm_items results;       /* the first is not ready */
+	struct rdm_result *open_result; /* the newest in @items, if it can answer more */
+	struct rdm_transfers to_transfer;
+	struct rdm_transfers transferring;
 
 	struct rdm_inbound *arriving;
 	struct rdm_inbounds offered;
@@ -190,6 +303,8 @@ struct rdm_channel {
 	uint32_t early;             /* with @gap, the last packet that came after it */
 	uint16_t signals;           /* flags for the next packet */
 	bool ack_now;
+	bool datagram_due; /* an ACK over UD, although the peer is connected */
+	uint16_t datagram_flags;
 	bool gap;
 	bool refusing; /* the next message is taken only as an offer */
 
@@ -254,6 +369,14 @@ struct ucm_rdm {
 	struct ucm_hash offers;
 	uint64_t last_id;
 
+	uint32_t conn_window;
+	uint32_t ask_every; /* numbers on a connection for each acknowledgement */
+	uint32_t conn_count;
+	uint32_t conns_in[RDM_CONN_STATES];
+	TAILQ_HEAD(, rdm_conn) conns; /* those that are up, longest idle first */
+	uint64_t conns_paused_until;  /* for lack of QPs */
+	uint8_t conn_backoff;
+
 	struct ucm_timers timers;
 	uint64_t acks_due;
 	uint64_t due; /* what the host was told; no timer is earlier */
@@ -268,6 +391,16 @@ struct ucm_rdm {
 static inline struct rdm_peer *rdm_peer_of(struct ucm_rdm_peer *peer)
 {
 	return (struct rdm_peer *)peer; /* the first member, so NULL stays NULL */
+}
+
+static inline struct rdm_send *rdm_send_of(struct rdm_item *item)
+{
+	return ucm_container_of(item, struct rdm_send, item);
+}
+
+static inline bool rdm_is_eager(const struct rdm_item *item)
+{
+	return ucm_rdm_is_message(item->op) && !(item->flags & UCM_RDM_F_OFFER);
 }
 
 static inline uint64_t rdm_now(const struct ucm_rdm *rdm)

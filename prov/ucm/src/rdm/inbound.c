@@ -5,6 +5,7 @@
 #include "rdm/match.h"
 #include "rdm/peer.h"
 #include "rdm/recv.h"
+#include "rdm/transfer.h"
 #include "rdm/transmit.h"
 
 void ucm_rdm_hold_bytes(struct ucm_rdm *rdm, int64_t bytes)
@@ -19,7 +20,7 @@ static struct rdm_inbound *inbound_new(struct ucm_rdm *rdm, const struct ucm_rdm
                                        bool offer, bool buffered)
 {
 	struct rdm_inbound *inbound = malloc(sizeof(*inbound) + (buffered ? message->len : 0));
-	struct rdm_item *pull = offer ? malloc(sizeof(*pull)) : NULL;
+	struct rdm_pull *pull = offer ? malloc(sizeof(*pull)) : NULL;
 
 	if (!inbound || (offer && !pull)) {
 		free(inbound);
@@ -59,31 +60,48 @@ static void settle(struct ucm_rdm *rdm, struct rdm_inbound *inbound)
 	free(inbound);
 }
 
-/* Asks for no more than the receive has room for. */
-static void pull(struct ucm_rdm *rdm, struct rdm_inbound *inbound)
+static void pull(struct ucm_rdm *rdm, struct rdm_inbound *inbound, uint64_t wanted)
 {
 	struct rdm_channel *channel = rdm_peer_of(inbound->message.peer)->channel;
 
-	*inbound->pull = (struct rdm_item){
+	inbound->pull->item = (struct rdm_item){
 		.op = UCM_RDM_OP_PULL,
 		.flags = rdm->closing && inbound->owner == RDM_DISCARDED ? UCM_RDM_F_CANCEL : 0,
 		.id = inbound->id,
-		.len = inbound->room,
 	};
-	ucm_rdm_enqueue(channel, inbound->pull);
+	inbound->pull->wanted = inbound->coming = wanted;
+	ucm_rdm_enqueue(channel, &inbound->pull->item);
 	ucm_rdm_channel_wait(rdm, channel, RDM_WAIT_FLUSH);
 	inbound->pull = NULL;
-	inbound->coming = inbound->room;
-	inbound->arrival = inbound->coming ? RDM_PULLED : RDM_ARRIVED;
-	TAILQ_REMOVE(&channel->offered, inbound, channel_entry);
-	if (inbound->coming)
+	inbound->arrival = wanted ? RDM_PULLED : RDM_ARRIVED;
+	if (wanted)
 		TAILQ_INSERT_TAIL(&channel->pulled, inbound, channel_entry);
+}
+
+/* Asks for no more than the receive has room for. */
+static void fetch(struct ucm_rdm *rdm, struct rdm_inbound *inbound)
+{
+	struct rdm_channel *channel = rdm_peer_of(inbound->message.peer)->channel;
+
+	TAILQ_REMOVE(&channel->offered, inbound, channel_entry);
+	if (inbound->pull->has_region && inbound->room &&
+	    inbound->offset + inbound->room <= inbound->recv->iov[0].iov_len &&
+	    ucm_rdm_transfer_add(rdm, channel, &inbound->pull->transfer))
+		inbound->arrival = RDM_PULLED;
+	else
+		pull(rdm, inbound, inbound->room);
+}
+
+void ucm_rdm_inbound_transferred(struct ucm_rdm *rdm, struct rdm_inbound *inbound, bool done)
+{
+	pull(rdm, inbound, done ? 0 : inbound->room);
+	settle(rdm, inbound);
 }
 
 static void proceed(struct ucm_rdm *rdm, struct rdm_inbound *inbound)
 {
 	if (inbound->arrival == RDM_OFFERED)
-		pull(rdm, inbound);
+		fetch(rdm, inbound);
 	settle(rdm, inbound);
 }
 
@@ -155,6 +173,11 @@ static int begin(struct ucm_rdm *rdm, struct rdm_channel *channel,
 		return 0;
 	}
 	inbound->id = packet->id;
+	inbound->pull->has_region = packet->flags & UCM_RDM_F_REGION;
+	if (inbound->pull->has_region)
+		inbound->pull->transfer = (struct rdm_transfer){ .inbound = inbound,
+			                                         .addr = packet->region_addr,
+			                                         .rkey = packet->rkey };
 	TAILQ_INSERT_TAIL(&channel->offered, inbound, channel_entry);
 	if (inbound->owner != RDM_UNEXPECTED)
 		proceed(rdm, inbound);
@@ -179,7 +202,7 @@ int ucm_rdm_take_message(struct ucm_rdm *rdm, struct rdm_channel *channel,
 	if (channel->refusing && !(packet->flags & UCM_RDM_F_OFFER))
 		return -ENOBUFS;
 	recv = ucm_rdm_find_recv(rdm, &message);
-	if (!recv || (packet->flags & UCM_RDM_F_LENGTH))
+	if (!recv || packet->payload_len != message.len || (packet->flags & UCM_RDM_F_OFFER))
 		return begin(rdm, channel, packet, &message, recv);
 	rdm_count(rdm, messages_received);
 	offset = recv->used;

@@ -20,6 +20,9 @@ void ucm_rdm_inbound_match(struct ucm_rdm *rdm, struct rdm_inbound *inbound, str
                            uint64_t offset, uint64_t room);
 void ucm_rdm_inbound_discard(struct ucm_rdm *rdm, struct rdm_inbound *inbound);
 
+/* Completes a message that was read by RDMA, or pulls it if that is not @done. */
+void ucm_rdm_inbound_transferred(struct ucm_rdm *rdm, struct rdm_inbound *inbound, bool done);
+
 /* Ends the messages that the channel's peer has not finished sending. */
 void ucm_rdm_inbounds_fail(struct ucm_rdm *rdm, struct rdm_channel *channel, int err);
 /* Accounts for @bytes more of unexpected data, and tells peers whether there is room for more. */

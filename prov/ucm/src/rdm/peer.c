@@ -3,8 +3,8 @@
 
 #include "rdm/channel.h"
 #include "rdm/recv.h"
+#include "rdm/send.h"
 #include "rdm/session.h"
-#include "rdm/transmit.h"
 
 /* Packets to a peer whose MTU is not known yet. Every RoCE port on plain Ethernet takes these. */
 #define FIRST_MTU 1024U
@@ -46,7 +46,8 @@ void ucm_rdm_peer_renew(struct ucm_rdm *rdm, struct rdm_peer *peer)
 	peer->window = MIN(RDM_FIRST_WINDOW, rdm->window_max);
 	peer->threshold = rdm->window_max;
 	peer->mtu = MIN(rdm->config.mtu, FIRST_MTU);
-	peer->backoff = 0;
+	peer->backoff = peer->conn_backoff = 0;
+	peer->heat = 0;
 	peer->confirmed = peer->full = false;
 }
 
@@ -139,14 +140,9 @@ void ucm_rdm_peer_put(struct ucm_rdm *rdm, struct ucm_rdm_peer *peer)
 static int move_sends(struct ucm_rdm *rdm, struct rdm_channel *from, struct rdm_peer *peer)
 {
 	struct rdm_channel *to = ucm_rdm_channel_get(rdm, peer);
-	struct rdm_item *item;
-
 	if (!to)
 		return -ENOMEM;
-	while ((item = STAILQ_FIRST(&from->items))) {
-		STAILQ_REMOVE_HEAD(&from->items, entry);
-		ucm_rdm_enqueue(to, item);
-	}
+	ucm_rdm_sends_move(rdm, from, to);
 	ucm_rdm_channel_wait(rdm, to, RDM_WAIT_FLUSH);
 	ucm_rdm_channel_free(rdm, from);
 	ucm_rdm_channels_drain(rdm);
@@ -240,6 +236,15 @@ static enum ucm_rdm_state state_of(const struct rdm_peer *peer)
 	return channel ? UCM_RDM_OPENING : UCM_RDM_IDLE;
 }
 
+static enum ucm_rdm_path path_of(const struct rdm_conn *conn)
+{
+	if (!conn)
+		return UCM_RDM_PATH_UD;
+	if (conn->state == RDM_CONN_UP)
+		return UCM_RDM_PATH_RC;
+	return conn->state < RDM_CONN_UP ? UCM_RDM_PATH_CONNECTING : UCM_RDM_PATH_LEAVING;
+}
+
 void ucm_rdm_peer_status(const struct ucm_rdm_peer *public, struct ucm_rdm_peer_status *status)
 {
 	const struct rdm_peer *peer = (const struct rdm_peer *)public;
@@ -249,6 +254,7 @@ void ucm_rdm_peer_status(const struct ucm_rdm_peer *public, struct ucm_rdm_peer_
 		.state = state_of(peer),
 		.round_trip = peer->round_trip,
 		.window = peer->window,
+		.path = path_of(peer->conn),
 	};
 	if (peer->channel) {
 		status->in_flight = peer->channel->highest - peer->unacked;
@@ -265,6 +271,18 @@ void ucm_rdm_peer_trace(struct ucm_rdm *rdm, struct rdm_peer *peer)
 		return;
 	ucm_rdm_peer_status(&peer->public, &status);
 	rdm->actions.trace(rdm->host, &peer->public, &status);
+}
+
+const char *ucm_rdm_path_name(enum ucm_rdm_path path)
+{
+	static const char *const names[] = {
+		[UCM_RDM_PATH_UD] = "UD",
+		[UCM_RDM_PATH_CONNECTING] = "CONNECTING",
+		[UCM_RDM_PATH_RC] = "RC",
+		[UCM_RDM_PATH_LEAVING] = "LEAVING",
+	};
+
+	return (size_t)path < ARRAY_SIZE(names) ? names[path] : "UNKNOWN";
 }
 
 const char *ucm_rdm_state_name(enum ucm_rdm_state state)

@@ -3,6 +3,7 @@
 #include "rdm/rdm.h"
 
 #include "rdm/channel.h"
+#include "rdm/conn.h"
 #include "rdm/inbound.h"
 #include "rdm/peer.h"
 #include "rdm/recv.h"
@@ -12,6 +13,21 @@
 #define RECV_DEPTH_MIN 4
 #define PEERS_MAX (1U << 22)
 #define UNUSED_MAX 4096U
+#define CONN_WINDOWS 32 /* a connection's window, in the largest of UD */
+#define PROMOTE_AFTER 16U
+#define PROMOTE_AFTER_MAX 1024U
+#define CONNECTING_MAX 8U
+#define CONN_IDLE 2000U /* milliseconds */
+#define CONN_IDLE_MAX 3600000U
+
+static bool can_connect(const struct ucm_rdm_config *config, const struct ucm_rdm_actions *actions)
+{
+	return actions->listen && actions->connect && actions->disconnect && actions->conn_buffer &&
+	       actions->conn_transmit && !actions->reg == !actions->dereg &&
+	       !actions->reg == !actions->transfer && config->conn_packet >= config->mtu &&
+	       config->conn_packet <= UCM_RDM_CONN_PACKET_MAX &&
+	       config->promote_after <= PROMOTE_AFTER_MAX && config->conn_idle <= CONN_IDLE_MAX;
+}
 
 static bool is_valid(const struct ucm_rdm_config *config)
 {
@@ -29,9 +45,17 @@ static void init(struct ucm_rdm *rdm)
 		config->max_peers = PEERS_MAX;
 	if (!config->max_unused)
 		config->max_unused = UNUSED_MAX;
+	if (!config->promote_after)
+		config->promote_after = PROMOTE_AFTER;
+	if (!config->max_connecting)
+		config->max_connecting = CONNECTING_MAX;
+	if (!config->conn_idle)
+		config->conn_idle = CONN_IDLE;
 	/* The other half of the receives is for what peers send of their own accord. */
 	rdm->flight_max = config->recv_depth / 2;
 	rdm->window_max = MIN(WINDOW_MAX, rdm->flight_max);
+	rdm->conn_window = CONN_WINDOWS * rdm->window_max;
+	rdm->ask_every = MAX(MIN(config->queue_size, rdm->conn_window) / 4, 1);
 	rdm->random = (struct ucm_random){ .key = { config->seed[0], config->seed[1] } };
 	rdm->hash_key = ucm_random_next(&rdm->random);
 	rdm->due = rdm->acks_due = UCM_NEVER;
@@ -41,6 +65,7 @@ static void init(struct ucm_rdm *rdm)
 	for (size_t i = 0; i < ARRAY_SIZE(rdm->classes); i++)
 		TAILQ_INIT(&rdm->classes[i].unexpected);
 	TAILQ_INIT(&rdm->unused);
+	TAILQ_INIT(&rdm->conns);
 	TAILQ_INIT(&rdm->posted);
 	TAILQ_INIT(&rdm->claimed);
 	ucm_hash_init(&rdm->peers);
@@ -53,7 +78,7 @@ int ucm_rdm_create(const struct ucm_rdm_config *config, const struct ucm_rdm_act
 {
 	struct ucm_rdm *rdm;
 
-	if (!is_valid(config))
+	if (!is_valid(config) || (config->max_conns && !can_connect(config, actions)))
 		return -EINVAL;
 	rdm = calloc(1, sizeof(*rdm));
 	if (!rdm)
@@ -74,6 +99,7 @@ int ucm_rdm_create(const struct ucm_rdm_config *config, const struct ucm_rdm_act
 void ucm_rdm_close(struct ucm_rdm *rdm)
 {
 	rdm->closing = true;
+	rdm->ask_every = 1; /* the close waits for every acknowledgement */
 	ucm_rdm_recvs_close(rdm);
 	ucm_rdm_channels_drain(rdm);
 	ucm_rdm_flush(rdm);
@@ -90,6 +116,8 @@ void ucm_rdm_destroy(struct ucm_rdm *rdm)
 	for (uint32_t slot = 0; slot < rdm->slot_count; slot++) {
 		if (rdm->slots[slot]->channel)
 			ucm_rdm_session_end(rdm, rdm->slots[slot], -ECANCELED);
+		else if (rdm->slots[slot]->conn)
+			ucm_rdm_conn_free(rdm, rdm->slots[slot]);
 	}
 	ucm_rdm_recvs_close(rdm);
 	ucm_rdm_peers_destroy(rdm);
@@ -112,5 +140,6 @@ void ucm_rdm_status(const struct ucm_rdm *rdm, struct ucm_rdm_status *status)
 		.posted = rdm->posted_count,
 		.unexpected = rdm->unexpected_count,
 		.unexpected_bytes = rdm->unexpected_bytes,
+		.connections = rdm->conn_count,
 	};
 }

@@ -89,7 +89,10 @@ struct ucm_rdm_peer {
 enum ucm_rdm_level {
 	/* Inside ucm_rdm_send() up to eager_size, as the data is copied; otherwise as DELIVERY. */
 	UCM_RDM_INJECT_COMPLETE,
-	/* The same as DELIVERY: a packet is acknowledged only once its data is in place. */
+	/*
+	 * Up to eager_size on a connection, with the conn_transmit_signaled action: at the work
+	 * completion. The data is copied, in case it must go again. Otherwise as DELIVERY.
+	 */
 	UCM_RDM_TRANSMIT_COMPLETE,
 	/*
 	 * The data is in a receive or in the peer's store of unexpected messages. A message over
@@ -372,7 +375,7 @@ struct ucm_rdm_actions {
 	void (*applied)(void *host, const struct ucm_rdm_applied *applied);
 
 	/*
-	 * Connections: all five, or a max_conns of 0. One side invites over UD and the other
+	 * Connections: the next five, or a max_conns of 0. One side invites over UD and the other
 	 * connects. @conn is the host's handle for one RC QP, and is not NULL. No failure here
 	 * shows to the program. An error of -ENOSPC, from these or to ucm_rdm_conn_down(), means a
 	 * lack of QPs: it pauses promotion for all peers, and any other error for that peer alone.
@@ -404,6 +407,11 @@ struct ucm_rdm_actions {
 	void *(*conn_buffer)(void *host, void *conn, size_t len);
 	/* Sends it once and in order, or else the host later calls ucm_rdm_conn_down(). */
 	void (*conn_transmit)(void *host, void *conn, void *buffer, size_t len);
+	/*
+	 * Optional. The same, and the host calls ucm_rdm_conn_sent() at its work completion. That
+	 * spares UCM_RDM_TRANSMIT_COMPLETE an acknowledgement packet for each message.
+	 */
+	void (*conn_transmit_signaled)(void *host, void *conn, void *buffer, size_t len);
 
 	/*
 	 * RDMA: all three or none. It serves operations over eager_size with one iovec, to a peer
@@ -448,7 +456,8 @@ struct ucm_rdm_config {
 	/* The rest are 0 for the defaults in docs/rdm-protocol.md. */
 	uint32_t promote_after;  /* recent operations to a peer, up to 1024; 1 is at the first */
 	uint32_t max_connecting; /* handshakes at once */
-	/* Milliseconds idle before a connection may be evicted. The pauses scale with it. */
+	/* Milliseconds idle before a connection may be evicted, up to an hour. Pauses scale with
+	 * it. */
 	uint32_t conn_idle;
 };
 
@@ -550,6 +559,8 @@ void ucm_rdm_conn_up(struct ucm_rdm *rdm, struct ucm_rdm_peer *peer);
 void ucm_rdm_conn_down(struct ucm_rdm *rdm, struct ucm_rdm_peer *peer, int err);
 /* A packet from any connection, up or not. It names its peer itself. */
 void ucm_rdm_conn_receive(struct ucm_rdm *rdm, const void *packet, size_t len);
+/* The oldest signaled packet on the peer's connection has been sent. */
+void ucm_rdm_conn_sent(struct ucm_rdm *rdm, struct ucm_rdm_peer *peer);
 /* The oldest transfer on the peer's connection has succeeded. */
 void ucm_rdm_transferred(struct ucm_rdm *rdm, struct ucm_rdm_peer *peer);
 

@@ -1,10 +1,13 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 #include "rdm/session.h"
 
+#include "rdm/ack.h"
 #include "rdm/channel.h"
+#include "rdm/conn.h"
 #include "rdm/inbound.h"
 #include "rdm/peer.h"
 #include "rdm/send.h"
+#include "rdm/target.h"
 #include "rdm/transmit.h"
 
 void ucm_rdm_session_end(struct ucm_rdm *rdm, struct rdm_peer *peer, int err)
@@ -12,7 +15,11 @@ void ucm_rdm_session_end(struct ucm_rdm *rdm, struct rdm_peer *peer, int err)
 	int op_err = err == -ESHUTDOWN ? -ECONNRESET : err;
 	size_t lost = 0;
 
+	/* First, so that no adapter touches the buffers of the operations that fail. */
+	if (peer->conn)
+		ucm_rdm_conn_free(rdm, peer);
 	if (peer->channel) {
+		ucm_rdm_results_free(peer->channel);
 		lost = ucm_rdm_sends_fail(rdm, peer->channel, op_err);
 		ucm_rdm_inbounds_fail(rdm, peer->channel, op_err);
 		ucm_rdm_channel_free(rdm, peer->channel);
@@ -135,7 +142,7 @@ static bool take_stranger(struct ucm_rdm *rdm, struct rdm_peer *peer, const void
 		 */
 		rdm_count(rdm, drop_stale);
 		if (ucm_rdm_channel_get(rdm, peer))
-			ucm_rdm_channel_signal(rdm, peer->channel, UCM_RDM_F_ACK_NOW);
+			ucm_rdm_channel_ping(rdm, peer->channel);
 		return false;
 	}
 	if (peer->ended_key && !packet->dst.key) {

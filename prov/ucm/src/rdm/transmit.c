@@ -5,10 +5,8 @@
 #include "rdm/peer.h"
 #include "rdm/send.h"
 #include "rdm/session.h"
-
-/* Backoff that outlasts an acknowledgement, so that a long round trip can be measured at last. */
-#define BACKOFF_KEPT 3
-#define ROUND_TRIP_MAX 1000000U
+#include "rdm/target.h"
+#include "rdm/transfer.h"
 
 static uint8_t *put_hello(const struct ucm_rdm *rdm, uint8_t *at, struct ucm_rdm_incarnation src,
                           uint64_t age)
@@ -37,7 +35,6 @@ static uint64_t age_of(const struct ucm_rdm *rdm, struct rdm_channel *channel)
 	return 0;
 }
 
-/* Every header carries the acknowledgement, so none is owed after it. */
 static inline uint8_t *put_header(struct ucm_rdm *rdm, struct rdm_channel *channel, uint8_t *at,
                                   uint8_t op, uint16_t flags, uint32_t seq)
 {
@@ -57,10 +54,15 @@ static inline uint8_t *put_header(struct ucm_rdm *rdm, struct rdm_channel *chann
 	header->key = htobe32(peer->remote.key);
 	header->seq = htobe32(seq);
 	header->ack = htobe32(peer->expected);
+	return at;
+}
+
+/* Every header carries the acknowledgement, so none is owed after it. */
+static void note_ack_sent(struct rdm_channel *channel)
+{
 	channel->signals = 0;
 	channel->to_ack = 0;
 	channel->ack_now = false;
-	return at;
 }
 
 static void post(struct ucm_rdm *rdm, struct rdm_peer *peer, uint8_t *buffer, const uint8_t *end)
@@ -89,74 +91,147 @@ void ucm_rdm_answer(struct ucm_rdm *rdm, struct rdm_peer *peer, uint8_t op,
 	     put_hello(rdm, buffer + sizeof(struct ucm_rdm_wire_header), src, 0));
 }
 
-static bool is_message(const struct rdm_item *item)
-{
-	return item->op == UCM_RDM_OP_MSG || item->op == UCM_RDM_OP_TAGGED;
-}
-
-static bool is_eager(const struct rdm_item *item)
-{
-	return is_message(item) && !(item->flags & UCM_RDM_F_OFFER);
-}
-
 /* Gives the item its sequence numbers, and so fixes how it is cut. */
-static void number(struct ucm_rdm *rdm, struct rdm_channel *channel, struct rdm_item *item)
+static inline void number(struct ucm_rdm *rdm, struct rdm_channel *channel, struct rdm_item *item)
 {
 	const struct rdm_peer *peer = channel->peer;
 	uint64_t size;
 
-	if (peer->full && is_eager(item) && item->len)
+	if (peer->full && rdm_is_eager(item) && item->len)
 		ucm_rdm_send_make_offer(rdm, item);
 	item->seq = channel->next;
 	item->span = 1;
 	item->room = peer->mtu - sizeof(struct ucm_rdm_wire_header);
 	if (!peer->confirmed)
 		item->room -= sizeof(struct ucm_rdm_wire_hello) + rdm->config.name_len;
-	if (item->op == UCM_RDM_OP_PULL ||
-	    ucm_rdm_fields_size(item->op, item->flags) + item->len <= item->room)
+	if (ucm_rdm_fields_size(item->op, item->flags) + item->len <= item->room)
 		return;
-	if (is_message(item))
+	if (ucm_rdm_is_message(item->op))
 		item->flags |= UCM_RDM_F_LENGTH;
 	size = ucm_rdm_fields_size(item->op, item->flags) + item->len;
 	item->span = (uint32_t)((size + item->room - 1) / item->room);
 }
 
-static uint8_t *put_payload(const struct rdm_item *item, uint8_t *at, uint64_t offset, size_t room)
+static uint8_t *put_region(const struct rdm_send *send, uint8_t *at)
 {
-	size_t len = MIN(room, item->len - offset);
-
-	ucm_iov_read(((const struct rdm_send *)item)->iov, offset, at, len);
-	return at + len;
+	if (!(send->item.flags & UCM_RDM_F_REGION))
+		return at;
+	return ucm_rdm_put32(ucm_rdm_put64(at, send->region.addr), send->region.rkey);
 }
 
-static uint8_t *put_first(const struct rdm_item *item, uint8_t *start)
+static inline uint8_t *put_message(const struct rdm_send *send, uint8_t *at)
 {
-	const struct rdm_send *send;
-	uint8_t *at = start;
+	const struct rdm_item *item = &send->item;
+
+	if (item->op == UCM_RDM_OP_TAGGED)
+		at = ucm_rdm_put64(at, send->tag);
+	if (item->flags & UCM_RDM_F_CQ_DATA)
+		at = ucm_rdm_put64(at, send->data);
+	if (!(item->flags & UCM_RDM_F_LENGTH))
+		return at;
+	at = ucm_rdm_put64(at, send->len);
+	return item->flags & UCM_RDM_F_OFFER ? put_region(send, ucm_rdm_put64(at, item->id)) : at;
+}
+
+static uint8_t *put_request(const struct rdm_send *send, uint8_t *at)
+{
+	at = ucm_rdm_put64(ucm_rdm_put64(ucm_rdm_put64(at, send->key), send->addr), send->len);
+	if (send->item.flags & UCM_RDM_F_CQ_DATA)
+		at = ucm_rdm_put64(at, send->data);
+	if (send->item.op != UCM_RDM_OP_ATOMIC)
+		return put_region(send, at);
+	return ucm_rdm_put32(at, (uint32_t)send->datatype << 24 | (uint32_t)send->atomic_op << 16 |
+	                                 send->parts);
+}
+
+static uint8_t *put_fields(const struct ucm_rdm *rdm, const struct rdm_item *item, uint8_t *at)
+{
+	const struct rdm_result *result;
 
 	switch (item->op) {
+	case UCM_RDM_OP_MSG:
+	case UCM_RDM_OP_TAGGED:
+		return put_message((const struct rdm_send *)item, at);
+	case UCM_RDM_OP_WRITE:
+	case UCM_RDM_OP_READ:
+	case UCM_RDM_OP_ATOMIC:
+		return put_request((const struct rdm_send *)item, at);
+	case UCM_RDM_OP_RESULT:
+		result = (const void *)item;
+		return ucm_rdm_put32(at, (uint32_t)result->count << 16 | result->outcome);
+	case UCM_RDM_OP_PULL:
+		return ucm_rdm_put64(ucm_rdm_put64(at, item->id),
+		                     ((const struct rdm_pull *)item)->wanted);
+	case UCM_RDM_OP_INVITE:
+		return ucm_rdm_put32(ucm_rdm_put64(at, item->id), rdm->config.conn_packet);
 	case UCM_RDM_OP_CLOSE:
 		return at;
-	case UCM_RDM_OP_PULL:
-		return ucm_rdm_put64(ucm_rdm_put64(at, item->id), item->len);
-	case UCM_RDM_OP_DATA:
-		at = ucm_rdm_put64(at, item->id);
-		break;
 	default:
-		send = (const struct rdm_send *)item;
-		if (item->op == UCM_RDM_OP_TAGGED)
-			at = ucm_rdm_put64(at, send->tag);
-		if (item->flags & UCM_RDM_F_CQ_DATA)
-			at = ucm_rdm_put64(at, send->data);
-		if (item->flags & UCM_RDM_F_LENGTH)
-			at = ucm_rdm_put64(at, send->len);
-		if (item->flags & UCM_RDM_F_OFFER)
-			return ucm_rdm_put32(ucm_rdm_put64(at, item->id), item->span);
+		return ucm_rdm_put64(at, item->id);
 	}
-	return put_payload(item, at, 0, item->room - (size_t)(at - start));
 }
 
-/* Notes that the packets up to @end have gone. */
+/* Returns false if the bytes are no longer there to read. @len is not 0. */
+static bool put_payload(struct ucm_rdm *rdm, const struct rdm_item *item, uint8_t *at,
+                        uint64_t offset, size_t len)
+{
+	if (item->op == UCM_RDM_OP_RESULT)
+		return ucm_rdm_result_read(rdm, (const void *)item, offset, at, len);
+	if (item->op == UCM_RDM_OP_INVITE)
+		memcpy(at, ((const struct rdm_notice *)item)->token + offset, len);
+	else if (item->op == UCM_RDM_OP_ATOMIC)
+		memcpy(at, ((const struct rdm_send *)item)->copy + offset, len);
+	else
+		ucm_iov_read(((const struct rdm_send *)item)->iov, offset, at, len);
+	return true;
+}
+
+/* Builds the packet that has @count pieces of @item from @index on. Returns its end. */
+static uint8_t *put_pieces(struct ucm_rdm *rdm, struct rdm_channel *channel, uint8_t *buffer,
+                           uint16_t flags, uint32_t index, uint32_t count)
+{
+	const struct rdm_item *item = channel->next_item;
+	size_t fields = ucm_rdm_fields_size(item->op, item->flags);
+	uint64_t start = index ? (uint64_t)index * item->room - fields : 0;
+	uint64_t end = MIN((uint64_t)(index + count) * item->room - fields, item->len);
+	uint8_t *at;
+
+	flags |= (index ? 0 : item->flags) | (count > 1 ? UCM_RDM_F_SPAN : 0);
+	at = put_header(rdm, channel, buffer, index ? UCM_RDM_OP_MORE : item->op, flags,
+	                item->seq + index);
+	if (count > 1)
+		at = ucm_rdm_put32(at, count);
+	if (!index)
+		at = put_fields(rdm, item, at);
+	if (end > start && !put_payload(rdm, item, at, start, end - start))
+		((struct ucm_rdm_wire_header *)buffer)->flags |= htobe16(UCM_RDM_F_DENIED);
+	return at + (end - start);
+}
+
+/* The same, with a short message inline. Also moves on to the next item after the last piece. */
+static inline __attribute__((always_inline)) uint8_t *put_packet(struct ucm_rdm *rdm,
+                                                                 struct rdm_channel *channel,
+                                                                 uint8_t *buffer, uint16_t flags,
+                                                                 uint32_t index, uint32_t count)
+{
+	const struct rdm_item *item = channel->next_item;
+	uint8_t *at;
+
+	if (item->span == 1 && ucm_rdm_is_message(item->op)) {
+		at = put_header(rdm, channel, buffer, item->op, flags | item->flags, item->seq);
+		at = put_message((const struct rdm_send *)item, at);
+		ucm_iov_read(((const struct rdm_send *)item)->iov, 0, at, item->len);
+		at += item->len;
+	} else {
+		at = put_pieces(rdm, channel, buffer, flags, index, count);
+	}
+	note_ack_sent(channel);
+	if (index + count == item->span)
+		channel->next_item = STAILQ_NEXT(item, entry);
+	return at;
+}
+
+/* Notes that the datagrams up to @end have gone. */
 static void advance(struct ucm_rdm *rdm, struct rdm_channel *channel, uint32_t end)
 {
 	if (channel->next != channel->highest) {
@@ -179,37 +254,27 @@ static void advance(struct ucm_rdm *rdm, struct rdm_channel *channel, uint32_t e
 		ucm_rdm_channel_watch(rdm, channel);
 }
 
-static void send_packet(struct ucm_rdm *rdm, struct rdm_channel *channel, uint8_t *buffer)
+static void send_datagram(struct ucm_rdm *rdm, struct rdm_channel *channel, uint8_t *buffer)
 {
 	struct rdm_item *item = channel->next_item;
 	struct rdm_peer *peer = channel->peer;
-	uint32_t index, end, flight;
+	uint32_t index, count = 1, end, flight;
 	uint16_t flags = 0;
-	uint8_t *at;
-	bool last;
 
 	if (!item->span)
 		number(rdm, channel, item);
+	index = channel->next - item->seq;
 	/* An offer is one packet, whatever its span. */
-	index = item->flags & UCM_RDM_F_OFFER ? 0 : channel->next - item->seq;
-	end = item->flags & UCM_RDM_F_OFFER ? item->seq + item->span : channel->next + 1;
-	last = end == item->seq + item->span;
-	flight = end - peer->unacked;
-	if ((last && item->awaited) || flight >= peer->window || flight == peer->window / 2U)
-		flags = UCM_RDM_F_ACK_NOW;
-	if (!index) {
-		at = put_header(rdm, channel, buffer, item->op, flags | item->flags, item->seq);
-		at = put_first(item, at);
-	} else {
-		at = put_header(rdm, channel, buffer, UCM_RDM_OP_MORE, flags, channel->next);
-		at = put_payload(item, at,
-		                 (uint64_t)index * item->room -
-		                         ucm_rdm_fields_size(item->op, item->flags),
-		                 item->room);
+	if (item->flags & UCM_RDM_F_OFFER) {
+		index = 0;
+		count = item->span;
 	}
-	post(rdm, peer, buffer, at);
-	if (last)
-		channel->next_item = STAILQ_NEXT(item, entry);
+	end = item->seq + index + count;
+	flight = end - peer->unacked;
+	if ((item->awaited && index + count == item->span) || flight >= peer->window ||
+	    flight == peer->window / 2U)
+		flags = UCM_RDM_F_ACK_NOW;
+	post(rdm, peer, buffer, put_packet(rdm, channel, buffer, flags, index, count));
 	advance(rdm, channel, end);
 }
 
@@ -224,21 +289,26 @@ static uint8_t *get_buffer(struct ucm_rdm *rdm, struct rdm_channel *channel)
 	return buffer;
 }
 
-/* Returns false if the host is out of buffers. */
-static bool transmit(struct ucm_rdm *rdm, struct rdm_channel *channel)
+/* This and the next return false if the host is out of buffers for datagrams. */
+static bool send_ack(struct ucm_rdm *rdm, struct rdm_channel *channel, uint16_t flags)
 {
-	struct rdm_peer *peer = channel->peer;
-	uint8_t *buffer;
+	uint8_t *buffer = get_buffer(rdm, channel);
 
-	if (peer->route != RDM_ROUTE_READY) {
-		int err = ucm_rdm_peer_route(rdm, peer);
+	if (!buffer)
+		return false;
+	rdm_count(rdm, acks_sent);
+	post(rdm, channel->peer, buffer,
+	     put_header(rdm, channel, buffer, UCM_RDM_OP_ACK, flags, channel->next));
+	return true;
+}
 
-		if (err && err != -EINPROGRESS)
-			ucm_rdm_route_failed(rdm, channel, err);
-		if (err)
-			return true;
-	}
+static bool transmit_datagrams(struct ucm_rdm *rdm, struct rdm_channel *channel)
+{
+	const struct rdm_peer *peer = channel->peer;
+
 	while (channel->next_item && channel->next - peer->unacked < peer->window) {
+		uint8_t *buffer;
+
 		if (rdm->in_flight >= rdm->flight_max && !channel->timeouts) {
 			if (!channel->waits[RDM_WAIT_FLIGHT])
 				rdm_count(rdm, flight_waits);
@@ -248,17 +318,138 @@ static bool transmit(struct ucm_rdm *rdm, struct rdm_channel *channel)
 		buffer = get_buffer(rdm, channel);
 		if (!buffer)
 			return false;
-		send_packet(rdm, channel, buffer);
+		send_datagram(rdm, channel, buffer);
 	}
 	if (channel->ack_now) {
-		buffer = get_buffer(rdm, channel);
-		if (!buffer)
+		if (!send_ack(rdm, channel, 0))
 			return false;
-		rdm_count(rdm, acks_sent);
-		post(rdm, peer, buffer,
-		     put_header(rdm, channel, buffer, UCM_RDM_OP_ACK, 0, channel->next));
+		note_ack_sent(channel);
 	}
 	return true;
+}
+
+/*
+ * How many pieces of a longer item go in one packet. Those that were sent before go singly: a
+ * late datagram may yet bring the receiver to the middle of a run, and it takes no part of one.
+ */
+static uint32_t pieces_that_fit(const struct ucm_rdm *rdm, const struct rdm_channel *channel,
+                                uint32_t index)
+{
+	const struct rdm_item *item = channel->next_item;
+	const struct rdm_peer *peer = channel->peer;
+	size_t room = peer->conn->packet - sizeof(struct ucm_rdm_wire_header) - sizeof(uint32_t);
+
+	if (channel->next != channel->highest)
+		return 1;
+	if (!peer->confirmed)
+		room -= sizeof(struct ucm_rdm_wire_hello) + rdm->config.name_len;
+	if (ucm_rdm_fields_size(item->op, item->flags) + item->len - (uint64_t)index * item->room <=
+	    room)
+		return item->span - index;
+	return MAX((uint32_t)room / item->room, 1);
+}
+
+static uint8_t *get_conn_buffer(struct ucm_rdm *rdm, struct rdm_channel *channel, uint64_t payload)
+{
+	uint8_t *buffer =
+	        rdm->actions.conn_buffer(rdm->host, channel->peer->conn->handle,
+	                                 MIN(payload + UCM_RDM_HEADROOM, rdm->config.conn_packet));
+
+	if (!buffer) {
+		rdm_count(rdm, buffer_waits);
+		ucm_rdm_channel_wait(rdm, channel, RDM_WAIT_CONN);
+	}
+	return buffer;
+}
+
+static inline void conn_post(struct ucm_rdm *rdm, const struct rdm_peer *peer, uint8_t *buffer,
+                             const uint8_t *end, bool signaled)
+{
+	rdm_count(rdm, packets_sent);
+	rdm_count(rdm, conn_packets_sent);
+	(signaled ? rdm->actions.conn_transmit_signaled : rdm->actions.conn_transmit)(
+	        rdm->host, peer->conn->handle, buffer, (size_t)(end - buffer));
+}
+
+/* RC loses nothing, so this sets no timer and does not count against the cap. */
+static inline void send_on_conn(struct ucm_rdm *rdm, struct rdm_channel *channel, uint8_t *buffer)
+{
+	struct rdm_item *item = channel->next_item;
+	uint32_t index = 0, count = 1, end;
+	bool awaited, signaled;
+	uint16_t flags = 0;
+
+	if (!item->span)
+		number(rdm, channel, item);
+	if (item->flags & UCM_RDM_F_OFFER) {
+		count = item->span;
+	} else if (item->span > 1) {
+		index = channel->next - item->seq;
+		count = pieces_that_fit(rdm, channel, index);
+	}
+	end = item->seq + index + count;
+	channel->unasked += count;
+	awaited = item->awaited && index + count == item->span;
+	signaled = awaited && item->signaled;
+	if (signaled)
+		STAILQ_INSERT_TAIL(&channel->signaled, rdm_send_of(item), signaled_entry);
+	if (channel->unasked >= rdm->ask_every || (awaited && !signaled)) {
+		channel->unasked = 0;
+		flags = UCM_RDM_F_ACK_NOW;
+	}
+	if (channel->next != channel->highest)
+		rdm_count(rdm, packets_resent);
+	channel->next = end;
+	if (rdm_before(channel->highest, end))
+		channel->highest = end;
+	conn_post(rdm, channel->peer, buffer, put_packet(rdm, channel, buffer, flags, index, count),
+	          signaled);
+}
+
+static inline bool transmit_on_conn(struct ucm_rdm *rdm, struct rdm_channel *channel)
+{
+	const struct rdm_peer *peer = channel->peer;
+	uint8_t *buffer;
+
+	/* It may be lost, so what it says is said on the connection too. */
+	if (channel->datagram_due) {
+		if (!send_ack(rdm, channel, channel->datagram_flags))
+			return false;
+		channel->datagram_due = false;
+		channel->datagram_flags = 0;
+	}
+	while (channel->next_item && channel->next - peer->unacked < rdm->conn_window) {
+		buffer = get_conn_buffer(rdm, channel, channel->next_item->len);
+		if (!buffer)
+			return true;
+		send_on_conn(rdm, channel, buffer);
+	}
+	if (channel->ack_now && (buffer = get_conn_buffer(rdm, channel, 0))) {
+		rdm_count(rdm, acks_sent);
+		conn_post(rdm, peer, buffer,
+		          put_header(rdm, channel, buffer, UCM_RDM_OP_ACK, 0, channel->next),
+		          false);
+		note_ack_sent(channel);
+	}
+	return true;
+}
+
+/* Returns false if the host is out of buffers for datagrams. */
+static bool transmit(struct ucm_rdm *rdm, struct rdm_channel *channel)
+{
+	struct rdm_peer *peer = channel->peer;
+
+	if (!STAILQ_EMPTY(&channel->to_transfer))
+		ucm_rdm_transfers_start(rdm, channel);
+	if (peer->route != RDM_ROUTE_READY) {
+		int err = ucm_rdm_peer_route(rdm, peer);
+
+		if (err && err != -EINPROGRESS)
+			ucm_rdm_route_failed(rdm, channel, err);
+		if (err)
+			return true;
+	}
+	return peer->connected ? transmit_on_conn(rdm, channel) : transmit_datagrams(rdm, channel);
 }
 
 void ucm_rdm_transmit(struct ucm_rdm *rdm, struct rdm_channel *channel)
@@ -272,6 +463,10 @@ void ucm_rdm_flush(struct ucm_rdm *rdm)
 	struct rdm_channel *channel;
 	enum rdm_wait wait;
 
+	while ((channel = TAILQ_FIRST(&rdm->waiting[RDM_WAIT_CONN]))) {
+		ucm_rdm_channel_unwait(rdm, channel, RDM_WAIT_CONN);
+		ucm_rdm_channel_wait(rdm, channel, RDM_WAIT_FLUSH);
+	}
 	do {
 		wait = RDM_WAIT_FLIGHT;
 		if (TAILQ_EMPTY(&rdm->waiting[wait]) || rdm->in_flight >= rdm->flight_max)
@@ -281,116 +476,4 @@ void ucm_rdm_flush(struct ucm_rdm *rdm)
 			return;
 		ucm_rdm_channel_unwait(rdm, channel, wait);
 	} while (transmit(rdm, channel));
-}
-
-static void charge(struct ucm_rdm *rdm, struct rdm_channel *channel, uint32_t packets)
-{
-	rdm->in_flight -= channel->charged - packets;
-	channel->charged = packets;
-}
-
-void ucm_rdm_rewind(struct ucm_rdm *rdm, struct rdm_channel *channel)
-{
-	channel->next = channel->peer->unacked;
-	channel->next_item = STAILQ_FIRST(&channel->items);
-	/* An acknowledgement no longer says which copy it answers. */
-	channel->sample_due |= channel->sampling;
-	channel->sampling = false;
-	charge(rdm, channel, 0);
-	ucm_rdm_channel_wait(rdm, channel, RDM_WAIT_FLUSH);
-}
-
-static void measure(struct ucm_rdm *rdm, struct rdm_channel *channel)
-{
-	struct rdm_peer *peer = channel->peer;
-	uint64_t elapsed = rdm_now(rdm) - channel->sample_time;
-	uint32_t sample = MAX(MIN(elapsed, ROUND_TRIP_MAX), 1);
-	uint32_t error = MAX(sample, peer->round_trip) - MIN(sample, peer->round_trip);
-
-	peer->deviation = peer->round_trip ? (3 * peer->deviation + error) / 4 : sample / 2;
-	peer->round_trip = peer->round_trip ? (7 * peer->round_trip + sample) / 8 : sample;
-	rdm->round_trip = (7 * rdm->round_trip + sample) / 8;
-	peer->backoff = 0;
-	channel->sampling = false;
-}
-
-static void grow_window(const struct ucm_rdm *rdm, struct rdm_channel *channel, uint32_t packets)
-{
-	struct rdm_peer *peer = channel->peer;
-
-	if (peer->window >= rdm->window_max)
-		return;
-	if (peer->window < peer->threshold) {
-		peer->window = MIN(peer->window + packets, peer->threshold);
-		return;
-	}
-	channel->growth += packets;
-	if (channel->growth >= peer->window) {
-		channel->growth = 0;
-		peer->window++;
-	}
-}
-
-static void retire(struct ucm_rdm *rdm, struct rdm_channel *channel, uint32_t ack)
-{
-	struct rdm_peer *peer = channel->peer;
-	struct rdm_item *item;
-
-	grow_window(rdm, channel, ack - peer->unacked);
-	peer->unacked = ack;
-	while ((item = STAILQ_FIRST(&channel->items)) && item->span &&
-	       ack - item->seq >= item->span) {
-		STAILQ_REMOVE_HEAD(&channel->items, entry);
-		channel->queued--;
-		ucm_rdm_item_acked(rdm, channel, item);
-	}
-	if (rdm_before(channel->next, ack)) {
-		channel->next = ack;
-		channel->next_item = item;
-	}
-	charge(rdm, channel, MIN(channel->charged, channel->next - ack));
-	channel->progressed = true;
-	channel->opening = false;
-	if (channel->sampling && rdm_before(channel->sample_seq, ack))
-		measure(rdm, channel);
-	if (channel->timeouts) {
-		channel->timeouts = 0;
-		peer->backoff = MIN(peer->backoff, BACKOFF_KEPT);
-		channel->watching = false;
-	}
-	if (channel->next_item)
-		ucm_rdm_channel_wait(rdm, channel, RDM_WAIT_FLUSH);
-	if (rdm->closing)
-		ucm_rdm_channel_drain(rdm, channel);
-}
-
-static void go_back(struct ucm_rdm *rdm, struct rdm_channel *channel)
-{
-	struct rdm_peer *peer = channel->peer;
-
-	peer->threshold = MAX(peer->window / 2, 2);
-	peer->window = MIN(peer->window, peer->threshold);
-	channel->progressed = true;
-	ucm_rdm_rewind(rdm, channel);
-}
-
-void ucm_rdm_take_ack(struct ucm_rdm *rdm, struct rdm_channel *channel,
-                      const struct ucm_rdm_packet *packet)
-{
-	struct rdm_item *item;
-
-	if (packet->ack != channel->peer->unacked)
-		retire(rdm, channel, packet->ack);
-	if (!(packet->flags & (UCM_RDM_F_NACK | UCM_RDM_F_REFUSED)) ||
-	    packet->ack == channel->highest)
-		return;
-	item = STAILQ_FIRST(&channel->items);
-	if ((packet->flags & UCM_RDM_F_REFUSED) && is_eager(item) && item->seq == packet->ack) {
-		/* It keeps its span, so that the later items keep their numbers. */
-		ucm_rdm_send_make_offer(rdm, item);
-		go_back(rdm, channel);
-	} else if (packet->flags & UCM_RDM_F_NACK) {
-		rdm_count(rdm, nacks_received);
-		go_back(rdm, channel);
-	}
 }

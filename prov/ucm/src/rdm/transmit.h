@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
-/* The sending half of the sequence: items become packets, and acknowledgements retire them. */
+/* The sending half of the sequence: items become datagrams, or packets on a connection. */
 #ifndef UCM_RDM_TRANSMIT_H
 #define UCM_RDM_TRANSMIT_H
 
@@ -16,11 +16,6 @@ static inline void ucm_rdm_enqueue(struct rdm_channel *channel, struct rdm_item 
 
 /* Sends what the windows allow. Frees the channel if its route fails. */
 void ucm_rdm_transmit(struct ucm_rdm *rdm, struct rdm_channel *channel);
-/* Goes back to the oldest packet that is not acknowledged. */
-void ucm_rdm_rewind(struct ucm_rdm *rdm, struct rdm_channel *channel);
-/* @packet acknowledges nothing older than the last, and nothing that was not sent. */
-void ucm_rdm_take_ack(struct ucm_rdm *rdm, struct rdm_channel *channel,
-                      const struct ucm_rdm_packet *packet);
 /* Sends a RESET or a CHALLENGE if that is possible now. The peer's next resend asks again. */
 void ucm_rdm_answer(struct ucm_rdm *rdm, struct rdm_peer *peer, uint8_t op,
                     struct ucm_rdm_incarnation src, struct ucm_rdm_incarnation dst);

@@ -4,23 +4,21 @@
 #include "rdm/counters.h"
 #include "rdm/rdm.h"
 
-static uint64_t take64(const uint8_t **at)
-{
-	__be64 field;
+#define OF_MESSAGES UCM_RDM_FIELD_FLAGS
 
-	memcpy(&field, *at, sizeof(field));
-	*at += sizeof(field);
-	return be64toh(field);
-}
-
-static uint32_t take32(const uint8_t **at)
-{
-	__be32 field;
-
-	memcpy(&field, *at, sizeof(field));
-	*at += sizeof(field);
-	return be32toh(field);
-}
+const struct ucm_rdm_shape ucm_rdm_shapes[UCM_RDM_OP_END] = {
+	[UCM_RDM_OP_MSG] = { 0, OF_MESSAGES },
+	[UCM_RDM_OP_TAGGED] = { 8, OF_MESSAGES },
+	[UCM_RDM_OP_PULL] = { 16, 0 },
+	[UCM_RDM_OP_DATA] = { 8, 0 },
+	[UCM_RDM_OP_INVITE] = { 12, 0 },
+	[UCM_RDM_OP_EVICT] = { 8, 0 },
+	[UCM_RDM_OP_DISCONNECT] = { 8, 0 },
+	[UCM_RDM_OP_WRITE] = { 24, UCM_RDM_F_CQ_DATA | UCM_RDM_F_REGION },
+	[UCM_RDM_OP_READ] = { 24, UCM_RDM_F_REGION },
+	[UCM_RDM_OP_ATOMIC] = { 28, UCM_RDM_F_CQ_DATA },
+	[UCM_RDM_OP_RESULT] = { 4, 0 },
+};
 
 static int decode_hello(const uint8_t **at, const uint8_t *end, struct ucm_rdm_packet *packet)
 {
@@ -42,27 +40,98 @@ static int decode_hello(const uint8_t **at, const uint8_t *end, struct ucm_rdm_p
 	return 0;
 }
 
-static int decode_message(const uint8_t *at, struct ucm_rdm_packet *packet)
+static void decode_region(const uint8_t *at, struct ucm_rdm_packet *packet)
 {
-	packet->tag = packet->op == UCM_RDM_OP_TAGGED ? take64(&at) : 0;
-	packet->data = packet->flags & UCM_RDM_F_CQ_DATA ? take64(&at) : 0;
-	if (!(packet->flags & (UCM_RDM_F_LENGTH | UCM_RDM_F_OFFER))) {
+	packet->region_addr = ucm_rdm_take64(&at);
+	packet->rkey = ucm_rdm_take32(&at);
+}
+
+/* These three return whether the fields are possible. */
+static bool decode_message(const uint8_t *at, struct ucm_rdm_packet *packet)
+{
+	packet->tag = packet->op == UCM_RDM_OP_TAGGED ? ucm_rdm_take64(&at) : 0;
+	packet->data = packet->flags & UCM_RDM_F_CQ_DATA ? ucm_rdm_take64(&at) : 0;
+	if (!(packet->flags & (UCM_RDM_F_LENGTH | UCM_RDM_F_OFFER | UCM_RDM_F_REGION))) {
 		packet->len = packet->payload_len;
-		return 0;
+		return true;
 	}
 	if (!(packet->flags & UCM_RDM_F_LENGTH))
-		return UCM_COUNT_rdm_drop_field;
-	packet->len = take64(&at);
-	if (!(packet->flags & UCM_RDM_F_OFFER)) {
-		if (packet->len < packet->payload_len || packet->len > UCM_RDM_EAGER_MAX)
-			return UCM_COUNT_rdm_drop_field;
-		return 0;
+		return false;
+	packet->len = ucm_rdm_take64(&at);
+	if (!(packet->flags & UCM_RDM_F_OFFER))
+		return packet->len >= packet->payload_len && packet->len <= UCM_RDM_EAGER_MAX &&
+		       !(packet->flags & UCM_RDM_F_REGION);
+	packet->id = ucm_rdm_take64(&at);
+	if (packet->flags & UCM_RDM_F_REGION)
+		decode_region(at, packet);
+	return packet->len <= UCM_RDM_SIZE_MAX;
+}
+
+static bool decode_request(const uint8_t *at, struct ucm_rdm_packet *packet)
+{
+	packet->key = ucm_rdm_take64(&at);
+	packet->addr = ucm_rdm_take64(&at);
+	packet->len = ucm_rdm_take64(&at);
+	packet->data = packet->flags & UCM_RDM_F_CQ_DATA ? ucm_rdm_take64(&at) : 0;
+	if (packet->op == UCM_RDM_OP_ATOMIC) {
+		packet->datatype = at[0];
+		packet->atomic_op = at[1];
+		packet->parts = (uint16_t)ucm_rdm_take32(&at);
+		return packet->len <= UCM_RDM_ATOMIC_MAX &&
+		       packet->payload_len <= packet->len * ucm_rdm_parts_sent(packet->parts);
 	}
-	packet->id = take64(&at);
-	packet->span = take32(&at);
-	if (packet->len > UCM_RDM_SIZE_MAX || !packet->span || packet->span > UCM_RDM_SPAN_MAX)
-		return UCM_COUNT_rdm_drop_field;
-	return 0;
+	if (packet->len > UCM_RDM_SIZE_MAX)
+		return false;
+	if (packet->flags & UCM_RDM_F_REGION) {
+		decode_region(at, packet);
+		return packet->len && !packet->payload_len;
+	}
+	return packet->payload_len <= (packet->op == UCM_RDM_OP_WRITE ? packet->len : 0);
+}
+
+static bool decode_fields(const uint8_t *at, struct ucm_rdm_packet *packet)
+{
+	uint32_t word;
+
+	switch (packet->op) {
+	case UCM_RDM_OP_PULL:
+		packet->id = ucm_rdm_take64(&at);
+		packet->len = ucm_rdm_take64(&at);
+		return true;
+	case UCM_RDM_OP_INVITE:
+		packet->id = ucm_rdm_take64(&at);
+		packet->conn_packet = ucm_rdm_take32(&at);
+		return packet->payload_len <= UCM_RDM_TOKEN_MAX;
+	case UCM_RDM_OP_DATA:
+	case UCM_RDM_OP_EVICT:
+	case UCM_RDM_OP_DISCONNECT:
+		packet->id = ucm_rdm_take64(&at);
+		return true;
+	case UCM_RDM_OP_WRITE:
+	case UCM_RDM_OP_READ:
+	case UCM_RDM_OP_ATOMIC:
+		return decode_request(at, packet);
+	case UCM_RDM_OP_RESULT:
+		word = ucm_rdm_take32(&at);
+		packet->count = (uint16_t)(word >> 16);
+		packet->outcome = (uint16_t)word;
+		return packet->count;
+	default:
+		return true;
+	}
+}
+
+/* What follows the header in some packets: the hello and the span. */
+static int decode_extras(const uint8_t **at, const uint8_t *end, struct ucm_rdm_packet *packet)
+{
+	int drop = packet->flags & UCM_RDM_F_HELLO ? decode_hello(at, end, packet) : 0;
+
+	if (drop || !(packet->flags & UCM_RDM_F_SPAN))
+		return drop;
+	if ((size_t)(end - *at) < sizeof(packet->span))
+		return UCM_COUNT_rdm_drop_length;
+	packet->span = ucm_rdm_take32(at);
+	return packet->span && packet->span <= UCM_RDM_SPAN_MAX ? 0 : UCM_COUNT_rdm_drop_field;
 }
 
 int ucm_rdm_decode(const void *datagram, size_t len, struct ucm_rdm_packet *packet)
@@ -71,40 +140,38 @@ int ucm_rdm_decode(const void *datagram, size_t len, struct ucm_rdm_packet *pack
 	const uint8_t *at = datagram, *end = at + len;
 	size_t fields;
 
-	if (len < sizeof(*header) || len > UCM_RDM_MTU_MAX)
+	if (len < sizeof(*header) || len > UCM_RDM_CONN_PACKET_MAX)
 		return UCM_COUNT_rdm_drop_length;
 	if (header->version != UCM_RDM_VERSION)
 		return UCM_COUNT_rdm_drop_version;
 	if (!header->op || header->op >= UCM_RDM_OP_END)
 		return UCM_COUNT_rdm_drop_op;
 	packet->op = header->op;
-	packet->flags = be16toh(header->flags);
+	packet->flags = be16toh(header->flags) &
+	                (~UCM_RDM_FIELD_FLAGS | ucm_rdm_shapes[header->op].optional);
 	packet->dst.slot = be32toh(header->slot);
 	packet->dst.key = be32toh(header->key);
 	packet->seq = be32toh(header->seq);
 	packet->ack = be32toh(header->ack);
 	packet->span = 1;
 	at += sizeof(*header);
-	if (packet->flags & UCM_RDM_F_HELLO) {
-		int drop = decode_hello(&at, end, packet);
+	if (packet->flags & (UCM_RDM_F_HELLO | UCM_RDM_F_SPAN)) {
+		int drop = decode_extras(&at, end, packet);
 
 		if (drop)
 			return drop;
-	} else if (!packet->dst.key || packet->op == UCM_RDM_OP_RESET ||
-	           packet->op == UCM_RDM_OP_CHALLENGE) {
-		return UCM_COUNT_rdm_drop_field;
 	}
+	if (!(packet->flags & UCM_RDM_F_HELLO) &&
+	    (!packet->dst.key || packet->op == UCM_RDM_OP_RESET ||
+	     packet->op == UCM_RDM_OP_CHALLENGE))
+		return UCM_COUNT_rdm_drop_field;
 
 	fields = ucm_rdm_fields_size(packet->op, packet->flags);
 	if ((size_t)(end - at) < fields)
 		return UCM_COUNT_rdm_drop_length;
 	packet->payload = at + fields;
 	packet->payload_len = (size_t)(end - packet->payload);
-	if (packet->op == UCM_RDM_OP_MSG || packet->op == UCM_RDM_OP_TAGGED)
-		return decode_message(at, packet);
-	if (packet->op == UCM_RDM_OP_PULL || packet->op == UCM_RDM_OP_DATA)
-		packet->id = take64(&at);
-	if (packet->op == UCM_RDM_OP_PULL)
-		packet->len = take64(&at);
-	return 0;
+	if (ucm_rdm_is_message(packet->op) ? decode_message(at, packet) : decode_fields(at, packet))
+		return 0;
+	return UCM_COUNT_rdm_drop_field;
 }

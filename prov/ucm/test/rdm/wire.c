@@ -52,7 +52,7 @@ Test(wire, a_later_builds_features_flags_and_longer_hello_are_ignored)
 	memcpy(bytes, a.last, hello_end);
 	memcpy(bytes + hello_end + 12, a.last + hello_end, 16);
 	bytes[2] |= 0xf0;
-	bytes[3] |= 0xe0;
+	bytes[3] |= 0xc0;
 	memset(bytes + 28, 0xff, 4);
 	bytes[39] = 12;
 	post(&b, NULL, 9, 0, landing, 8, &recv);

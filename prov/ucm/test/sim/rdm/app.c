@@ -13,11 +13,11 @@
 
 uint8_t message_byte(const struct message *message, size_t offset)
 {
-	return (uint8_t)((size_t)(message - message->from->world->messages) * 37 + offset +
+	return (uint8_t)((size_t)(message - message->call.from->world->messages) * 37 + offset +
 	                 (offset >> 8) * 11);
 }
 
-static void buffer_new(struct sim *sim, struct buffer *buffer, size_t len, size_t parts)
+void buffer_new(struct sim *sim, struct buffer *buffer, size_t len, size_t parts)
 {
 	size_t at = 0;
 
@@ -39,16 +39,18 @@ void buffer_free(struct buffer *buffer)
 	buffer->bytes = NULL;
 }
 
-static size_t choose_len(struct sim *sim)
+size_t choose_len(struct sim *sim)
 {
 	static const uint32_t limits[] = { 1, 16, 100, 300, 1200, 1200, MESSAGE_LEN_MAX };
 
 	return choose(sim, limits[choose(sim, ARRAY_SIZE(limits))]);
 }
 
-static size_t choose_parts(struct sim *sim, size_t len)
+size_t choose_parts(struct sim *sim, size_t len)
 {
-	return len ? 1 + choose(sim, UCM_RDM_IOV_MAX) : choose(sim, 2);
+	if (!len)
+		return choose(sim, 2);
+	return chance(sim, 50) ? 1 : 1 + choose(sim, UCM_RDM_IOV_MAX);
 }
 
 static uint64_t choose_tag(struct sim *sim)
@@ -56,7 +58,7 @@ static uint64_t choose_tag(struct sim *sim)
 	return choose(sim, 8) | (chance(sim, 10) ? TAG_HIGH : 0);
 }
 
-static void send_one(struct node *node, struct node *to)
+void app_send(struct node *node, struct node *to)
 {
 	struct world *world = node->world;
 	struct ucm_rdm_peer *peer = node_peer(node, to->host.number);
@@ -67,14 +69,14 @@ static void send_one(struct node *node, struct node *to)
 
 	if (!peer || world->message_count == MESSAGES_MAX)
 		return;
-	*message = (struct message){ .from = node, .to = to, .sender = node->process };
-	buffer_new(sim, &message->buffer, len, choose_parts(sim, len));
+	*message = (struct message){ .call = { node, to, peer, node->process } };
+	buffer_new(sim, &message->call.buffer, len, choose_parts(sim, len));
 	for (size_t i = 0; i < len; i++)
-		message->buffer.bytes[i] = message_byte(message, i);
+		message->call.buffer.bytes[i] = message_byte(message, i);
 	message->args = (struct ucm_rdm_send){
 		.peer = peer,
-		.iov = message->buffer.iov,
-		.iov_count = message->buffer.iov_count,
+		.iov = message->call.buffer.iov,
+		.iov_count = message->call.buffer.iov_count,
 		.data = UINT64_C(0x0101010101010101) * world->message_count,
 		.context = message,
 		.cookie = world->message_count,
@@ -84,21 +86,25 @@ static void send_one(struct node *node, struct node *to)
 	message->args.tagged = chance(sim, 75);
 	message->args.has_data = chance(sim, 50);
 	message->args.inject = len <= node->config.eager_size && chance(sim, 25);
+	message->args.fence = message->call.fence = chance(sim, 4);
 	say(node, "sends message %u to %u: %zu bytes, level %d, tag %d:%" PRIx64,
 	    world->message_count, to->host.number, len, message->args.level, message->args.tagged,
 	    message->args.tag);
 	world->message_count++;
+	world->calls[world->call_count++] = &message->call;
 	err = ucm_rdm_send(node->host.rdm, &message->args);
 	if (err) {
 		check(err == -EAGAIN || err == -ENOMEM, "a good send is accepted or put off");
-		check(!message->completed && !message->numbered, "a refused send has no effect");
+		check(!message->call.completed && !message->call.numbered,
+		      "a refused send has no effect");
 		world->message_count--;
-	} else if (message->args.level == UCM_RDM_INJECT_COMPLETE &&
+		world->call_count--;
+	} else if (message->args.level == UCM_RDM_INJECT_COMPLETE && !message->args.fence &&
 	           len <= node->config.eager_size) {
-		check(message->completed, "a copied send completes at once");
+		check(message->call.completed, "a copied send completes at once");
 	}
 	if (err || message->args.inject)
-		buffer_free(&message->buffer);
+		buffer_free(&message->call.buffer);
 }
 
 static struct receive *receive_new(struct node *node, size_t len, bool multi)
@@ -212,7 +218,7 @@ static void take_claimed(struct node *node, struct message *message)
 static struct message *first_claimed(struct node *node)
 {
 	for (uint32_t i = 0; i < node->world->message_count; i++) {
-		if (node->world->messages[i].claimed && node->world->messages[i].to == node)
+		if (node->world->messages[i].claimed && node->world->messages[i].call.to == node)
 			return &node->world->messages[i];
 	}
 	return NULL;
@@ -241,6 +247,14 @@ static void cancel(struct node *node)
 	check(!posted || receive->done || receive->filling, "a cancelled receive completes");
 }
 
+static void call_one(struct node *node, struct node *to)
+{
+	if (chance(&node->world->sim, node->world->request_share))
+		rma_call(node, to);
+	else
+		app_send(node, to);
+}
+
 void app_act(struct node *node)
 {
 	struct world *world = node->world;
@@ -248,10 +262,10 @@ void app_act(struct node *node)
 	uint32_t what = choose(&world->sim, 100);
 
 	if (what < 40) {
-		send_one(node, other);
+		call_one(node, other);
 	} else if (what < 46) {
 		for (uint32_t i = choose(&world->sim, 16); i; i--)
-			send_one(node, other);
+			call_one(node, other);
 	} else if (what < 76) {
 		post_one(node);
 	} else if (what < 88) {
@@ -285,13 +299,13 @@ bool app_drain(struct node *node)
 		struct message *message = &node->world->messages[i];
 		struct receive *receive;
 
-		if (message->to == node && message->claimed) {
+		if (message->call.to == node && message->claimed) {
 			take_claimed(node, message);
 			any = true;
 		}
 		/* Newest first, which is the order that needs the index. */
-		while (message->to == node && message->unexpected) {
-			receive = receive_new(node, message->buffer.len, false);
+		while (message->call.to == node && message->unexpected) {
+			receive = receive_new(node, message->call.buffer.len, false);
 			receive->args.tagged = message->args.tagged;
 			receive->args.tag = message->args.tag;
 			post(receive);

@@ -22,7 +22,7 @@ static void wake(void *arg, uint64_t due)
 
 static void *buffer(void *host)
 {
-	static uint8_t bytes[UCM_RDM_MTU_MAX];
+	static uint8_t bytes[2 * UCM_RDM_CONN_PACKET_MAX]; /* a test may add to a packet */
 
 	return bytes;
 }

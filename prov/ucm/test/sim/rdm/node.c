@@ -18,6 +18,11 @@ bool node_is_stopped(const struct node *node)
 	return node->net.paused_until > node->world->sim.clock.now;
 }
 
+void node_pause(struct node *node, uint64_t until)
+{
+	node->net.paused_until = node->cm_net.paused_until = until;
+}
+
 static void after(struct node *node, struct task *task, uint64_t delay)
 {
 	clock_at(node->host.clock, task, node->host.clock->now + delay);
@@ -31,7 +36,7 @@ static bool put_off(struct node *node, struct task *task)
 	return node_is_stopped(node);
 }
 
-static void leave_if_closed(struct node *node)
+void node_leave_if_closed(struct node *node)
 {
 	if (ucm_rdm_closed(node->host.rdm))
 		node_stop(node);
@@ -56,43 +61,63 @@ static struct message *message_in(struct node *node, const struct ucm_rdm_peer *
 	struct world *world = node->world;
 
 	for (struct message *m = world->messages; m < world->messages + world->message_count; m++) {
-		if (m->sender != node->process || m->args.peer != peer ||
-		    (m->numbered && m->seq != seq))
+		if (m->call.sender != node->process || m->call.peer != peer ||
+		    (m->call.numbered && m->seq != seq))
 			continue;
-		if (!m->numbered) {
-			m->numbered = true;
-			m->seq = seq;
-			m->first_sent = world->sim.clock.now;
-			m->session = node->contacts[m->to->host.number].sessions;
-		}
+		m->seq = seq;
+		model_number(&m->call);
 		return m;
 	}
 	check(world->weather == HOSTILE, "only messages that were sent are on the wire");
 	return NULL;
 }
 
-static void transmit(void *host, struct ucm_rdm_peer *peer, void *bytes, size_t len)
+struct message *node_message_of(struct node *node, const struct ucm_rdm_peer *peer,
+                                const void *bytes)
 {
-	struct node *node = host, *to = &node->world->nodes[peer->addr.qpn];
+	uint32_t seq = be32toh(((const struct ucm_rdm_wire_header *)bytes)->seq);
+	struct world *world = node->world;
+	struct message *last = NULL;
+
+	for (struct message *m = world->messages; m < world->messages + world->message_count; m++) {
+		if (m->call.sender == node->process && m->call.peer == peer && m->call.numbered &&
+		    !rdm_before(seq, m->seq))
+			last = m;
+	}
+	return last;
+}
+
+size_t node_stamp(struct node *node, struct ucm_rdm_peer *peer, void *bytes, size_t len)
+{
 	struct trailer trailer = { .sent = node->host.clock->now };
 	struct ucm_rdm_packet packet;
 	struct message *message = NULL;
 
 	check(node->has_buffer && peer->user, "a packet has a buffer and a route");
-	check(len <= node->config.mtu, "a packet fits the MTU");
-	check(node->world->weather == HOSTILE || len <= to->config.mtu, "and the peer's");
 	check(!node->destroying, "destroying sends nothing");
 	check(!ucm_rdm_decode(bytes, len, &packet), "what is sent is well formed");
+	check(len - packet.payload_len <= UCM_RDM_HEADROOM, "the headroom is enough");
 	node->has_buffer = false;
-	if (packet.op == UCM_RDM_OP_MSG || packet.op == UCM_RDM_OP_TAGGED)
+	if (ucm_rdm_is_message(packet.op))
 		message = message_in(node, peer, packet.seq);
+	else if (packet.op >= UCM_RDM_OP_WRITE && packet.op <= UCM_RDM_OP_ATOMIC)
+		model_number(&node->world->requests[packet.key].call);
 	if (message)
 		trailer.message = (uint64_t)(message - node->world->messages) + 1;
-	say(node, "to %u op %u flags %03x key %08x seq %08x ack %08x, %zu bytes, message %d",
-	    to->host.number, packet.op, packet.flags, packet.dst.key, packet.seq, packet.ack, len,
-	    (int)trailer.message - 1);
+	say(node, "to %u op %u flags %04x key %08x seq %08x+%u ack %08x, %zu bytes, message %d",
+	    peer->addr.qpn, packet.op, packet.flags, packet.dst.key, packet.seq, packet.span,
+	    packet.ack, len, (int)trailer.message - 1);
 	memcpy((uint8_t *)bytes + len, &trailer, sizeof(trailer));
-	net_send(&node->net, &to->net, bytes, len + sizeof(trailer));
+	return len + sizeof(trailer);
+}
+
+static void transmit(void *host, struct ucm_rdm_peer *peer, void *bytes, size_t len)
+{
+	struct node *node = host, *to = &node->world->nodes[peer->addr.qpn];
+
+	check(len <= node->config.mtu, "a packet fits the MTU");
+	check(node->world->weather == HOSTILE || len <= to->config.mtu, "and the peer's");
+	net_send(&node->net, &to->net, bytes, node_stamp(node, peer, bytes, len));
 }
 
 /* Starting from a real packet gets a forgery past the keys, which a fuzzer could not guess. */
@@ -145,37 +170,48 @@ static bool hides_its_age(const struct node *node, const struct ucm_rdm_packet *
 	return sent - age + RESTART_MARGIN / 2 < node->born && age <= uptime + uptime / 1024;
 }
 
-void node_receive(struct packet *packet)
+void node_deliver(struct node *node, struct packet *packet, bool datagram)
 {
-	struct node *node = ucm_container_of(packet->to, struct node, net);
 	size_t len = packet->len - sizeof(struct trailer);
 	struct world *world = node->world;
 	struct ucm_rdm_packet decoded;
 	struct trailer trailer;
 	uint8_t *exact;
 
-	if (!node->host.rdm)
-		return;
 	memcpy(&trailer, packet->bytes + len, sizeof(trailer));
 	if (world->weather != HOSTILE && !ucm_rdm_decode(packet->bytes, len, &decoded)) {
-		if (hides_its_age(node, &decoded, trailer.sent))
+		if (datagram && hides_its_age(node, &decoded, trailer.sent))
 			return;
 		node->incoming = trailer.message ? &world->messages[trailer.message - 1] : NULL;
 		node->incoming_offer = decoded.flags & UCM_RDM_F_OFFER;
 	}
-	say(node, "from %u, %zu bytes, message %d", packet->from, len, (int)trailer.message - 1);
+	say(node, "from %u on %s, %zu bytes, message %d", packet->from, datagram ? "UD" : "RC", len,
+	    (int)trailer.message - 1);
 	exact = memcpy(test_alloc(len ? len : 1), packet->bytes, len);
-	ucm_rdm_receive(node->host.rdm, &packet->from, exact, len);
+	if (datagram)
+		ucm_rdm_receive(node->host.rdm, &packet->from, exact, len);
+	else
+		ucm_rdm_conn_receive(node->host.rdm, exact, len);
 	test_free(exact);
 	model_arrival(node);
 	node->incoming = NULL;
 	note_progress(node, &node->contacts[packet->from]);
+}
+
+void node_receive(struct packet *packet)
+{
+	struct node *node = ucm_container_of(packet->to, struct node, net);
+	struct world *world = node->world;
+
+	if (!node->host.rdm)
+		return;
+	node_deliver(node, packet, true);
 	if (chance(&world->sim, 25) && world->sim.faults)
 		after(node, &node->flush, 3);
 	else
 		ucm_rdm_flush(node->host.rdm);
 	model_check_status(node);
-	leave_if_closed(node);
+	node_leave_if_closed(node);
 }
 
 static int route_result(struct node *node)
@@ -255,7 +291,7 @@ static void answer(struct task *task)
 	if (contact->probing)
 		ucm_rdm_probed(node->host.rdm, contact->probing,
 		               verdict_on(node, &node->world->nodes[contact->number]));
-	leave_if_closed(node);
+	node_leave_if_closed(node);
 }
 
 static void probe(void *host, struct ucm_rdm_peer *peer, bool start)
@@ -312,7 +348,7 @@ static void flush(struct task *task)
 	if (put_off(node, task))
 		return;
 	ucm_rdm_flush(node->host.rdm);
-	leave_if_closed(node);
+	node_leave_if_closed(node);
 }
 
 static void expire(struct task *task)
@@ -322,7 +358,7 @@ static void expire(struct task *task)
 	if (put_off(node, task))
 		return;
 	host_expire(task);
-	leave_if_closed(node);
+	node_leave_if_closed(node);
 }
 
 void node_start(struct node *node)
@@ -347,7 +383,11 @@ void node_start(struct node *node)
 		node->contacts[i] =
 		        (struct contact){ .task.run = answer, .node = node, .number = i };
 	say(node, "starts as process %u", node->process);
-	host_start(&node->host, &node->config, &actions);
+	rma_start(&actions);
+	adapter_start(node, &actions);
+	conn_start(node, &actions);
+	if (host_start(&node->host, &node->config, &actions))
+		conn_stop(node);
 }
 
 void node_stop(struct node *node)
@@ -355,9 +395,11 @@ void node_stop(struct node *node)
 	say(node, "ends as process %u", node->process);
 	node->destroying = true;
 	node->died = node->world->sim.clock.now;
-	node->net.paused_until = 0;
+	node_pause(node, 0);
 	model_close(node);
 	host_stop(&node->host);
+	conn_stop(node);
+	rma_stop(node);
 	clock_at(node->host.clock, &node->flush, UCM_NEVER);
 	for (uint32_t i = 0; i < NODES_MAX; i++)
 		clock_at(node->host.clock, &node->contacts[i].task, UCM_NEVER);

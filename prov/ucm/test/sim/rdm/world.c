@@ -35,6 +35,15 @@ static void configure(struct world *world, struct node *node, uint32_t mtu)
 	config->unexpected_max = limits[choose(sim, ARRAY_SIZE(limits))];
 	config->queue_size = 4U << choose(sim, 5);
 	config->keepalive = world->keepalive;
+	config->max_conns = chance(sim, 80) ? 1 + choose(sim, 5) / 2 : 0;
+	config->conn_packet =
+	        chance(sim, 50) ? UCM_RDM_DEFAULT_CONN_PACKET : config->mtu + choose(sim, 3000);
+	config->promote_after = chance(sim, 70) ? 1 : choose(sim, 8);
+	config->max_connecting = choose(sim, 3);
+	config->conn_idle = chance(sim, 70) ? 1 : choose(sim, 100);
+	node->qp_depth = 1U << choose(sim, 7);
+	node->rdma = chance(sim, 90);
+	node->signals = chance(sim, 75);
 	if (world->weather == HOSTILE) {
 		config->max_unused = choose(sim, 3);
 		config->max_peers = choose(sim, 8);
@@ -61,15 +70,29 @@ static void begin(struct world *world)
 	world->net.delay = (uint32_t)choose_time(sim, 11);
 	world->net.loss = losses[choose(sim, ARRAY_SIZE(losses) - (world->weather == CALM))];
 	world->net.duplication = chance(sim, 50) ? 10 : 0;
+	world->cm_net = world->net;
+	world->cm_net.receive = conn_receive_cm;
+	world->cm_net.leaving = NULL;
+	world->cm_net.mtu = UCM_CM_DATAGRAM_MAX;
+	world->request_share = 30 * choose(sim, 4);
 	for (uint32_t i = 0; i < world->node_count; i++) {
 		struct node *node = &world->nodes[i];
 
 		node->world = world;
 		node->host = (struct host){ .clock = &sim->clock, .number = i };
 		node->net = (struct net_node){ .net = &world->net, .number = i };
+		node->cm_net = (struct net_node){ .net = &world->cm_net, .number = i };
 		configure(world, node, mtu);
 		node_start(node);
 	}
+}
+
+/* Most runs are too short to get connections otherwise. */
+static void warm_up(struct world *world)
+{
+	for (uint32_t i = 0; i < world->node_count; i++)
+		app_send(&world->nodes[i], &world->nodes[(i + 1) % world->node_count]);
+	run_for(world, 200 * UCM_MSEC);
 }
 
 static void disturb(struct world *world, struct node *node)
@@ -77,10 +100,14 @@ static void disturb(struct world *world, struct node *node)
 	struct sim *sim = &world->sim;
 	uint32_t what = choose(sim, world->weather == CALM ? 8 : 12);
 
-	if (what < 5) {
+	if (chance(sim, 25)) {
+		adapter_break_any(node);
+	} else if (chance(sim, 15)) {
+		rma_toggle_region(node);
+	} else if (what < 5) {
 		heap.fail_in = 1 + choose(sim, 6);
 	} else if (what < 6) {
-		node->net.paused_until = sim->clock.now + choose_time(sim, 25);
+		node_pause(node, sim->clock.now + choose_time(sim, 25));
 		say(node, "is stopped until %" PRIu64, node->net.paused_until - START_TIME);
 	} else if (what < 7) {
 		/* In calm weather there is one partition, and it is short. */
@@ -107,7 +134,7 @@ static void step(struct world *world)
 		if (world->weather != CALM && node->died + RESTART_TIME <= sim->clock.now)
 			node_start(node);
 	} else if (!node_is_stopped(node)) {
-		if (chance(sim, 8))
+		if (chance(sim, 12))
 			disturb(world, node);
 		else if (!node->closing)
 			app_act(node);
@@ -155,6 +182,7 @@ static void check_quiet(struct world *world)
 		      "a quiet engine holds nothing for its peers");
 	}
 	model_check_end(world);
+	rma_check_quiet(world);
 }
 
 static void end(struct world *world)
@@ -177,8 +205,8 @@ static void end(struct world *world)
 	}
 	while (clock_step(&world->sim.clock, UCM_NEVER))
 		;
-	for (uint32_t i = 0; i < world->message_count; i++)
-		check(world->messages[i].completed, "every send completes");
+	for (uint32_t i = 0; i < world->call_count; i++)
+		check(world->calls[i]->completed, "every call completes");
 	for (uint32_t i = 0; i < world->receive_count; i++)
 		check(world->receives[i].done, "every receive completes");
 }
@@ -191,6 +219,8 @@ void world_run(uint64_t seed, const uint8_t *script, size_t len, bool verbose, u
 	memset(&world, 0, offsetof(struct world, messages));
 	world.sim = sim_make(seed, script, len, verbose);
 	begin(&world);
+	if (chance(&world.sim, 50))
+		warm_up(&world);
 	for (uint32_t steps = 1 + choose(&world.sim, STEPS_MAX); steps; steps--)
 		step(&world);
 	world.sim.faults = false;

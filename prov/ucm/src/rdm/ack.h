@@ -1,0 +1,14 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/* What the sender makes of acknowledgements: they retire items, and set the window and timeout. */
+#ifndef UCM_RDM_ACK_H
+#define UCM_RDM_ACK_H
+
+#include "rdm/engine.h"
+
+/* Goes back to the oldest packet that is not acknowledged. */
+void ucm_rdm_rewind(struct ucm_rdm *rdm, struct rdm_channel *channel);
+/* @packet acknowledges nothing older than the last, and nothing that was not sent. */
+void ucm_rdm_take_ack(struct ucm_rdm *rdm, struct rdm_channel *channel,
+                      const struct ucm_rdm_packet *packet);
+
+#endif
