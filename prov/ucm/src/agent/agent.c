@@ -332,6 +332,20 @@ uint64_t ucm_agent_counter(struct ucm_agent *agent, size_t index)
 	return value;
 }
 
+void ucm_agent_stats_attach(struct ucm_agent *agent, struct ucm_stats *stats)
+{
+	ucm_lock(&agent->lock);
+	ucm_stats_attach(agent->stats, stats);
+	ucm_unlock(&agent->lock);
+}
+
+void ucm_agent_stats_detach(struct ucm_agent *agent, struct ucm_stats *stats)
+{
+	ucm_lock(&agent->lock);
+	ucm_stats_detach(agent->stats, stats);
+	ucm_unlock(&agent->lock);
+}
+
 void ucm_agent_name(struct ucm_agent *agent, const uint8_t *gid, struct ucm_addr *name)
 {
 	ucm_dev_name(&agent->dev, gid, name);

@@ -29,6 +29,9 @@ bool ucm_agent_is_dead(const struct ucm_agent *agent);
 /* Schedules the background work that a direct call to the pool has caused. */
 void ucm_agent_schedule_pool(struct ucm_agent *agent);
 uint64_t ucm_agent_counter(struct ucm_agent *agent, size_t index);
+/* Adds the counters of an RDM endpoint to those; see ucm_stats_attach(). */
+void ucm_agent_stats_attach(struct ucm_agent *agent, struct ucm_stats *stats);
+void ucm_agent_stats_detach(struct ucm_agent *agent, struct ucm_stats *stats);
 /* The CM QP's native name with port 0, and with @gid if that is not NULL and the port has it. */
 void ucm_agent_name(struct ucm_agent *agent, const uint8_t *gid, struct ucm_addr *name);
 

@@ -7,7 +7,8 @@
 #include "ofi/dgram/ep.h"
 #include "ofi/msg/atomic.h"
 #include "ofi/msg/rxm.h"
-
+#include "ofi/rdm/atomic_op.h"
+#include "ofi/rdm/ep.h"
 #include "util/log.h"
 
 static int ep_open(struct fid_domain *fid, struct fi_info *info, struct fid_ep **ep, void *context)
@@ -25,7 +26,8 @@ static int ep_open(struct fid_domain *fid, struct fi_info *info, struct fid_ep *
 		        -FI_EINVAL,
 		        "FI_EP_RDM needs a domain of its own, opened from an fi_info of that type");
 	switch (info->ep_attr->type) {
-
+	case FI_EP_RDM:
+		return ucm_rdm_ep_open(domain, info, ep, context);
 	case FI_EP_MSG:
 		return ucm_msg_ep_open(domain, info, ep, context);
 	case FI_EP_DGRAM:
@@ -46,7 +48,9 @@ static int query_atomic(struct fid_domain *fid, enum fi_datatype datatype, enum 
 		return flags & FI_TAGGED ? -FI_ENOSYS : -FI_EBADFLAGS;
 	if (!attr)
 		attr = &unwanted;
-	return ucm_msg_atomic_query(domain, flags, datatype, op, attr);
+	return domain->ep_type == FI_EP_RDM
+	               ? ucm_rdm_atomic_query(flags, datatype, op, attr)
+	               : ucm_msg_atomic_query(domain, flags, datatype, op, attr);
 }
 
 static struct fi_ops_domain domain_ops = {

@@ -2,12 +2,14 @@
 /* The entry point. Loading opens no device and starts no thread. */
 #include "config.h"
 
+#include "ofi/core/cntr.h"
 #include "ofi/core/cq.h"
 #include "ofi/core/eq.h"
 #include "ofi/core/nosys.h"
 #include "ofi/domain_ops.h"
 #include "ofi/ep/pep.h"
 #include "ofi/info/info.h"
+#include "ofi/rdm/thread.h"
 #include "util/log.h"
 #include "util/settings.h"
 #include "verbs/port_cache.h"
@@ -21,8 +23,10 @@ static int fabric_trywait(struct fid_fabric *fabric, struct fid **fids, int coun
 			err = ucm_cq_trywait(fids[i]);
 		else if (fids[i] && fids[i]->fclass == FI_CLASS_EQ)
 			err = ucm_eq_trywait(fids[i]);
+		else if (fids[i] && fids[i]->fclass == FI_CLASS_CNTR)
+			err = ucm_cntr_trywait(fids[i]);
 		else
-			err = ucm_fail(-FI_EINVAL, "only EQs and CQs can be waited on");
+			err = ucm_fail(-FI_EINVAL, "only EQs, CQs and counters can be waited on");
 	}
 	return err;
 }
@@ -55,6 +59,7 @@ static void provider_cleanup(void)
 {
 	if (--registrations)
 		return;
+	ucm_rdm_threads_unload();
 	ucm_agents_unload();
 	ucm_port_cache_unload();
 	ucm_log_init(NULL);

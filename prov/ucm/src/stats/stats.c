@@ -10,6 +10,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
+#include <sys/queue.h>
 #include <sys/resource.h>
 #include <sys/stat.h>
 #include <unistd.h>
@@ -22,6 +23,7 @@
 
 #include "base/macros.h"
 #include "cm/counters.h"
+#include "rdm/counters.h"
 #include "stats/file.h"
 #include "util/log.h"
 #include "util/os.h"
@@ -33,6 +35,7 @@
 #define LOOKUPS 256
 #define STATE_LOOKUP (UCM_STATS_STATES - 1)
 #define NO_ROW UINT32_MAX
+#define STATE_FIRST_PATH 16
 
 /* Each bucket counts the times above the limit of the one before, up to its own. */
 #define BUCKET_LIST(X)                             \
@@ -58,8 +61,11 @@
 #define COUNTER_NAME(name, help) #name,
 
 static const uint64_t bucket_limits[] = { BUCKET_LIST(BUCKET_LIMIT) };
-static const char counter_names[][UCM_STATS_NAME_MAX] = { UCM_CM_COUNTER_LIST(
-	COUNTER_NAME) UCM_COUNTER_LIST(COUNTER_NAME) BUCKET_LIST(COUNTER_NAME) };
+static const char counter_names[][UCM_STATS_NAME_MAX] = {
+	UCM_CM_COUNTER_LIST(COUNTER_NAME) UCM_COUNTER_LIST(COUNTER_NAME) BUCKET_LIST(COUNTER_NAME)
+	        UCM_RDM_COUNTER_LIST(COUNTER_NAME)
+};
+#define RDM_FIRST (ARRAY_SIZE(counter_names) - UCM_RDM_COUNTERS)
 
 /* The start of the file. Connections follow in a mapping of their own, which may move. */
 struct fixed_part {
@@ -70,14 +76,14 @@ struct fixed_part {
 			uint64_t cm[UCM_CM_COUNTERS];
 			struct ucm_counters port;
 			uint64_t buckets[ARRAY_SIZE(bucket_limits)];
+			uint64_t rdm[UCM_RDM_COUNTERS];
 		};
 		_Atomic uint64_t values[ARRAY_SIZE(counter_names)];
 	};
 };
 
-static_assert(offsetof(struct fixed_part, buckets) + sizeof(bucket_limits) ==
-                      offsetof(struct fixed_part, values) +
-                              ARRAY_SIZE(counter_names) * sizeof(uint64_t),
+static_assert(offsetof(struct fixed_part, rdm) ==
+                      offsetof(struct fixed_part, values) + RDM_FIRST * sizeof(uint64_t),
               "every counter has a name");
 
 struct ucm_stats {
@@ -91,6 +97,8 @@ struct ucm_stats {
 		uint32_t row; /* kept after the look-up, for the next one to try first */
 		bool in_use;
 	} lookups[LOOKUPS];
+	LIST_HEAD(, ucm_stats) children;
+	LIST_ENTRY(ucm_stats) link;
 };
 
 /*
@@ -207,6 +215,23 @@ struct ucm_counters *ucm_stats_counters(struct ucm_stats *stats)
 uint64_t *ucm_stats_cm_counters(struct ucm_stats *stats)
 {
 	return stats->fixed->cm;
+}
+
+uint64_t *ucm_stats_rdm_counters(struct ucm_stats *stats)
+{
+	return stats->fixed->rdm;
+}
+
+void ucm_stats_attach(struct ucm_stats *parent, struct ucm_stats *child)
+{
+	LIST_INSERT_HEAD(&parent->children, child, link);
+}
+
+void ucm_stats_detach(struct ucm_stats *parent, struct ucm_stats *child)
+{
+	LIST_REMOVE(child, link);
+	for (size_t i = 0; i < UCM_RDM_COUNTERS; i++)
+		parent->fixed->rdm[i] += child->fixed->rdm[i];
 }
 
 static bool rows_grow(struct ucm_stats *stats, uint32_t slot)
@@ -350,6 +375,36 @@ void ucm_stats_connection(struct ucm_stats *stats, const struct ucm_cm_status *s
 	row->state = status->state;
 }
 
+/* An open peer shows its path in place of its state. */
+void ucm_stats_rdm_peer(struct ucm_stats *stats, const struct ucm_rdm_peer_status *status,
+                        const struct ucm_addr *name, uint64_t now)
+{
+	const bool open = status->state == UCM_RDM_OPEN;
+	const uint8_t state = (uint8_t)(open ? STATE_FIRST_PATH + status->path : status->state);
+	struct ucm_stats_connection *row = row_for(stats, status->slot);
+	char *text = stats->fixed->header.states[state];
+
+	if (!row)
+		return;
+	if (state && !text[0])
+		(void)snprintf(text, UCM_STATS_NAME_MAX, "%s",
+		               open ? ucm_rdm_path_name(status->path)
+		                    : ucm_rdm_state_name(status->state));
+	if (!row->state) {
+		row->created = now;
+		row->active = !open;
+	}
+	if (row->state != state)
+		row->changed = now;
+	memcpy(row->gid, name->gid, sizeof(row->gid));
+	row->qpn = name->qpn;
+	row->lid = name->lid;
+	row->local_port = stats->fixed->header.name.port;
+	row->remote_port = name->port;
+	row->retries = (uint8_t)MIN(status->timeouts, UINT8_MAX);
+	row->state = state;
+}
+
 void ucm_stats_connect_time(struct ucm_stats *stats, uint64_t microseconds)
 {
 	size_t bucket = 0;
@@ -393,9 +448,22 @@ const char *ucm_stats_counter_name(size_t index)
 	return index < ARRAY_SIZE(counter_names) ? counter_names[index] : NULL;
 }
 
+/* The endpoint counts under its own lock, so this reads as `fi_ucm stat` does: with none. */
+__attribute__((no_sanitize("thread"), noinline)) static uint64_t
+child_value(const struct ucm_stats *child, size_t index)
+{
+	return *(const volatile uint64_t *)&child->fixed->rdm[index - RDM_FIRST];
+}
+
 uint64_t ucm_stats_counter_value(const struct ucm_stats *stats, size_t index)
 {
+	const struct ucm_stats *child;
+	uint64_t value;
+
 	if (index >= ARRAY_SIZE(counter_names))
 		return 0;
-	return atomic_load_explicit(&stats->fixed->values[index], memory_order_relaxed);
+	value = atomic_load_explicit(&stats->fixed->values[index], memory_order_relaxed);
+	LIST_FOREACH(child, &stats->children, link)
+		value += index < RDM_FIRST ? 0 : child_value(child, index);
+	return value;
 }

@@ -8,6 +8,7 @@
 #define UCM_STATS_STATS_H
 
 #include "cm/cm.h"
+#include "rdm/rdm.h"
 #include "resolver/resolver.h"
 #include "util/addr.h"
 #include "util/counters.h"
@@ -24,6 +25,17 @@ void ucm_stats_set_name(struct ucm_stats *stats, const struct ucm_addr *name);
 struct ucm_counters *ucm_stats_counters(struct ucm_stats *stats);
 uint64_t *ucm_stats_cm_counters(struct ucm_stats *stats);
 
+/*
+ * An RDM endpoint has a file of its own, in which its lock stands in for the agent's. While it is
+ * attached, its counters add to those that @parent gives, and on detaching they pass to @parent.
+ */
+uint64_t *ucm_stats_rdm_counters(struct ucm_stats *stats);
+void ucm_stats_attach(struct ucm_stats *parent, struct ucm_stats *child);
+void ucm_stats_detach(struct ucm_stats *parent, struct ucm_stats *child);
+/* Shows a peer of that endpoint, which has the native name @name, as a connection. */
+void ucm_stats_rdm_peer(struct ucm_stats *stats, const struct ucm_rdm_peer_status *status,
+                        const struct ucm_addr *name, uint64_t now);
+
 /* Mirrors a record of the engine and fires the USDT probe. Never fails; may omit the row. */
 void ucm_stats_connection(struct ucm_stats *stats, const struct ucm_cm_status *status,
                           uint64_t now);
@@ -38,7 +50,7 @@ void ucm_stats_listener_update(struct ucm_stats *stats, int row, uint32_t backlo
                                uint32_t pending);
 void ucm_stats_listener_remove(struct ucm_stats *stats, int row);
 
-/* Every counter by index: the protocol's, the port's, then the histogram. NULL past the last. */
+/* Every counter by index: uCM's, the port's, the histogram, then RDM's. NULL past the last. */
 const char *ucm_stats_counter_name(size_t index);
 /* The engine counts under the agent's lock, so this call is serialised like those that write. */
 uint64_t ucm_stats_counter_value(const struct ucm_stats *stats, size_t index);

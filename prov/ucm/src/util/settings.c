@@ -67,6 +67,14 @@ static const struct setting numbers[] = {
 	  "(default: 1, or 2 if the kernel has guard pages)" },
 	{ FIELD(mr_cache_remote), 0, 1, 0,
 	  "1 caches keys for remote access, which then outlive their regions (default: 0)" },
+	{ FIELD(rdm_unexpected), 0, UINT64_C(1) << 46, 64 << 20,
+	  "Most bytes of unexpected messages that an RDM endpoint holds (default: 64 MiB)" },
+	{ FIELD(rdm_connections), 0, 4096, 48,
+	  "Most RC connections of an RDM endpoint; with 0 all goes over UD (default: 48)" },
+	{ FIELD(rdm_promote), 1, 1024, UCM_UNSET,
+	  "Recent operations after which an RDM peer gets a connection (default: automatic)" },
+	{ FIELD(rdm_idle), 1, HOUR, UCM_UNSET,
+	  "Milliseconds idle before an RDM connection may give way (default: automatic)" },
 };
 
 static struct ucm_settings settings;
@@ -79,6 +87,10 @@ void ucm_settings_define(const struct fi_provider *provider)
 	                "(default: every active port)");
 	fi_param_define(provider, "udp_ports", FI_PARAM_STRING,
 	                "UDP ports that the provider may choose, as FIRST-LAST (default: any)");
+	fi_param_define(
+	        provider, "rdm", FI_PARAM_STRING,
+	        "FI_EP_RDM endpoints to list: native, rxm for the layered ones, or auto for "
+	        "all of them (default: auto)");
 	for (size_t i = 0; i < ARRAY_SIZE(numbers); i++)
 		fi_param_define(provider, numbers[i].name, FI_PARAM_SIZE_T, "%s", numbers[i].help);
 }
@@ -179,10 +191,32 @@ static void udp_ports_load(void)
 		        text);
 }
 
+static void rdm_load(void)
+{
+	static const char *const words[] = {
+		[UCM_RDM_AUTO] = "auto", [UCM_RDM_NATIVE] = "native", [UCM_RDM_LAYERED] = "rxm"
+	};
+	const char *text = variable_value("FI_UCM_RDM");
+	const char *word = text ? text + strspn(text, BLANKS) : words[UCM_RDM_AUTO];
+
+	for (size_t i = 0; i < ARRAY_SIZE(words); i++) {
+		const size_t len = strlen(words[i]);
+
+		if (!strncasecmp(word, words[i], len) && !word[len + strspn(word + len, BLANKS)]) {
+			settings.rdm = (enum ucm_rdm_choice)i;
+			return;
+		}
+	}
+	if (!settings.error[0])
+		(void)snprintf(settings.error, sizeof(settings.error),
+		               "FI_UCM_RDM=\"%.64s\" is not auto, native or rxm", text);
+}
+
 static void settings_load(void)
 {
 	device_load();
 	udp_ports_load();
+	rdm_load();
 	for (size_t i = 0; i < ARRAY_SIZE(numbers); i++)
 		number_load(&numbers[i]);
 	if ((settings.mtu & (settings.mtu - 1)) && !settings.error[0])

@@ -16,6 +16,13 @@ struct ucm_port_range {
 	uint16_t last;
 };
 
+/* Which FI_EP_RDM endpoints fi_getinfo() lists. */
+enum ucm_rdm_choice {
+	UCM_RDM_AUTO,
+	UCM_RDM_NATIVE,
+	UCM_RDM_LAYERED,
+};
+
 /* Those that have no fixed default are UCM_UNSET until set. Times are in milliseconds. */
 struct ucm_settings {
 	char device[256]; /* empty for any */
@@ -38,6 +45,11 @@ struct ucm_settings {
 	uint64_t mr_cache_size;
 	uint64_t mr_cache_check;
 	uint64_t mr_cache_remote;
+	uint64_t rdm_unexpected; /* bytes */
+	uint64_t rdm_connections;
+	uint64_t rdm_promote;
+	uint64_t rdm_idle;
+	enum ucm_rdm_choice rdm;
 	struct ucm_port_range udp_ports;
 	char error[256]; /* what is wrong with the first bad value; empty if none is */
 };

@@ -17,7 +17,10 @@
 #define FORMAT_SOCKADDR_IP 17
 #define FLAG_RESCAN (UINT64_C(1) << 35)
 
-/* What the caller said about addresses. */
+/* libfabric's private flag on the queries that ofi_rxm and ofi_rxd make for themselves. */
+#define FLAG_CORE_ONLY (UINT64_C(1) << 59)
+
+/* What the caller said about addresses, and whether it may have native FI_EP_RDM. */
 struct query {
 	int family; /* AF_UNSPEC if any will do */
 	const char *domain;
@@ -28,6 +31,7 @@ struct query {
 	uint8_t src_gid[16]; /* what the port that owns src has */
 	uint16_t src_pkey;   /* of its IPoIB interface, or 0 */
 	bool short_form;
+	bool rdm;
 };
 
 static int family_choose(const struct fi_info *hints, int *family)
@@ -250,12 +254,14 @@ static int addresses_fill(const struct ucm_port *port, const struct query *query
 static int list_create(const struct ucm_port *ports, size_t count, const struct query *query,
                        uint32_t version, const struct fi_info *hints, struct fi_info **info)
 {
-	static const enum fi_ep_type types[] = { FI_EP_MSG, FI_EP_DGRAM };
+	static const enum fi_ep_type types[] = { FI_EP_MSG, FI_EP_DGRAM, FI_EP_RDM };
 	const enum fi_ep_type wanted =
 	        hints && hints->ep_attr ? hints->ep_attr->type : FI_EP_UNSPEC;
 	struct fi_info *list = NULL, **tail = &list;
 
 	for (size_t t = 0; t < ARRAY_SIZE(types); t++) {
+		if (types[t] == FI_EP_RDM && !query->rdm)
+			continue;
 		for (size_t i = 0; i < count && (!wanted || wanted == types[t]); i++) {
 			int err = ucm_attr_create(&ports[i], types[t], version, hints, tail);
 
@@ -314,6 +320,11 @@ int ucm_getinfo(uint32_t version, const char *node, const char *service, uint64_
 
 	if (ucm_settings()->error[0])
 		return -FI_EINVAL;
+	if (ucm_settings()->rdm == UCM_RDM_NATIVE && (flags & FLAG_CORE_ONLY)) {
+		ucm_info("FI_UCM_RDM=native keeps ofi_rxm and ofi_rxd from using ucm");
+		return -FI_ENODATA;
+	}
+	query.rdm = ucm_settings()->rdm != UCM_RDM_LAYERED && !(flags & FLAG_CORE_ONLY);
 	err = query_read(node, service, flags, hints, &query);
 	if (err)
 		return err;

@@ -1,0 +1,209 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+#include "ofi/rdm/progress.h"
+
+#include "ofi/rdm/alias.h"
+#include "ofi/rdm/conn_data.h"
+#include "ofi/rdm/notice.h"
+#include "ofi/rdm/peer.h"
+#include "ofi/rdm/route.h"
+#include "util/os.h"
+
+/* While packets keep coming, the clock is read once in this many polls. */
+#define POLLS_PER_CLOCK 16
+/* The thread gives the lock up after this many batches, so that a flood cannot keep it. */
+#define BATCHES_MAX 8
+/* Nothing announces room on the UD QP, so the thread looks this often while the engine waits. */
+#define STARVED_PAUSE 200
+#define RECOVERY_PAUSE (20 * UCM_MSEC)
+
+uint64_t ucm_rdm_on_now(void *host)
+{
+	return ucm_now();
+}
+
+void ucm_rdm_on_wake(void *host, uint64_t due)
+{
+	struct ucm_rdm_thread *thread = &((struct ucm_rdm_ep *)host)->thread;
+
+	if (due >= thread->wakes_at)
+		return;
+	thread->wakes_at = MAX(due, 1);
+	ucm_alarm_set(thread->alarm_fd, thread->wakes_at);
+}
+
+void *ucm_rdm_on_buffer(void *host)
+{
+	struct ucm_rdm_ep *ep = host;
+	void *slot = ucm_packet_qp_slot(&ep->qp);
+
+	if (!slot && !ep->starved) {
+		ep->starved = true;
+		ucm_rdm_on_wake(ep, ucm_now() + STARVED_PAUSE);
+	}
+	return slot;
+}
+
+void ucm_rdm_on_transmit(void *host, struct ucm_rdm_peer *peer, void *buffer, size_t len)
+{
+	struct ucm_rdm_ep *ep = host;
+	const struct ucm_rdm_remote *remote = peer->user;
+
+	ucm_packet_qp_send(&ep->qp, remote->route->ah->ah, peer->addr.qpn, buffer, len);
+}
+
+static int datagrams_receive(struct ucm_rdm_ep *ep)
+{
+	struct ibv_wc wcs[UCM_PACKET_BATCH];
+	const int count = ucm_packet_qp_poll(&ep->qp, wcs);
+
+	if (!count)
+		return 0;
+	for (int i = 0; i < count; i++) {
+		const struct ucm_rdm_sender sender = { &wcs[i],
+			                               ucm_packet_qp_grh(&ep->qp, &wcs[i]) };
+		const size_t len = wcs[i].byte_len - UCM_GRH_SIZE;
+
+		/* The engine counts an empty packet as one of a wrong length. */
+		ucm_rdm_receive(ep->engine, &sender, sender.grh + UCM_GRH_SIZE,
+		                len <= ep->qp.attr.mtu ? len : 0);
+		if (ep->newcomer)
+			ucm_rdm_alias_welcome(ep);
+	}
+	ucm_packet_qp_repost(&ep->qp, wcs, count);
+	return count;
+}
+
+/* What the QP loses meanwhile, the engine sends again. */
+static void recover(struct ucm_rdm_ep *ep)
+{
+	UCM_DEFER_CANCEL;
+
+	if (ucm_now() < ep->recover_at || ucm_agent_is_dead(ep->base.domain->agent))
+		return;
+	(void)ucm_packet_qp_recover(&ep->qp);
+	ep->recover_at = ucm_now() + RECOVERY_PAUSE;
+}
+
+static void timers_run(struct ucm_rdm_ep *ep)
+{
+	const uint64_t due = ucm_rdm_next_timer(ep->engine);
+
+	if (due != UCM_NEVER && due <= ucm_now())
+		ucm_rdm_expire(ep->engine);
+}
+
+bool ucm_rdm_progress(struct ucm_rdm_ep *ep)
+{
+	int count = 0;
+
+	ucm_assert_held(&ep->base.lock);
+	if (atomic_load_explicit(&ep->notices.any, memory_order_relaxed))
+		ucm_rdm_notices_run(ep);
+	if (ep->qp.broken)
+		recover(ep);
+	/* A datagram that is read before the RC packets that it followed has to be sent again. */
+	if (ep->conns.cq)
+		count = ucm_rdm_conns_poll(ep);
+	if (count < UCM_PACKET_BATCH)
+		count += datagrams_receive(ep);
+	ep->starved = false;
+	ucm_rdm_flush(ep->engine);
+	if (!count || !(++ep->busy_polls % POLLS_PER_CLOCK))
+		timers_run(ep);
+	return count >= UCM_PACKET_BATCH;
+}
+
+static void arm(struct ibv_cq *cq, bool *armed)
+{
+	if (cq && !*armed)
+		*armed = !ibv_req_notify_cq(cq, 0);
+}
+
+void ucm_rdm_watch(struct ucm_rdm_ep *ep)
+{
+	const bool dead = ucm_agent_is_dead(ep->base.domain->agent);
+	struct ucm_rdm_thread *thread = &ep->thread;
+	const uint64_t was = thread->wakes_at;
+	uint64_t due;
+	bool more;
+
+	/* The alarm is set once, below. */
+	thread->wakes_at = 0;
+	for (int batches = 1;; batches++) {
+		arm(ep->qp.recv_cq, &ep->armed);
+		arm(ep->conns.cq, &ep->conns.armed);
+		more = ucm_rdm_progress(ep) || (ep->conns.cq && !ep->conns.armed && !dead);
+		if (!more || batches == BATCHES_MAX)
+			break;
+	}
+	timers_run(ep);
+	due = ucm_rdm_next_timer(ep->engine);
+	if (!dead && (more || ep->starved || !ep->armed))
+		due = MIN(due, ucm_now() + (more ? 0 : STARVED_PAUSE));
+	if (!dead && ep->qp.broken)
+		due = MIN(due, ep->recover_at);
+	/* An alarm that is too early costs one wake-up, and moving it a system call each time. */
+	thread->wakes_at = was && was < due ? was : MAX(due, 1);
+	if (thread->wakes_at != was && thread->wakes_at != UCM_NEVER)
+		ucm_alarm_set(thread->alarm_fd, thread->wakes_at);
+}
+
+void ucm_rdm_disarm(struct ucm_rdm_ep *ep)
+{
+	struct ibv_cq *cq;
+	void *context;
+
+	if (ibv_get_cq_event(ep->qp.channel, &cq, &context))
+		return;
+	ibv_ack_cq_events(cq, 1);
+	if (cq == ep->qp.recv_cq)
+		ep->armed = false;
+	else
+		ep->conns.armed = false;
+}
+
+static void source_progress(struct ucm_ep *base)
+{
+	struct ucm_rdm_ep *ep = ucm_rdm_ep_of(base);
+
+	atomic_store_explicit(&ep->thread.polled, true, memory_order_relaxed);
+	ucm_rdm_lock(ep);
+	ucm_rdm_progress(ep);
+	ucm_rdm_unlock(ep);
+}
+
+static void source_yield(struct ucm_ep *base)
+{
+	struct ucm_rdm_ep *ep = ucm_rdm_ep_of(base);
+
+	ucm_rdm_lock(ep);
+	ep->thread.polled = false;
+	ucm_rdm_watch(ep);
+	ucm_rdm_unlock(ep);
+}
+
+static void source_name_removed(struct ucm_ep *base, fi_addr_t addr, const struct ucm_addr *name)
+{
+	struct ucm_rdm_ep *ep = ucm_rdm_ep_of(base);
+
+	ucm_rdm_lock(ep);
+	ucm_rdm_peer_forget(ep, addr, name);
+	ucm_rdm_unlock(ep);
+}
+
+/* A copy to or from the region ends before the lock is free, but an RDMA transfer does not. */
+static void source_region_closed(struct ucm_ep *base, const struct ucm_region *region)
+{
+	struct ucm_rdm_ep *ep = ucm_rdm_ep_of(base);
+
+	ucm_rdm_lock(ep);
+	ucm_rdm_conns_leave_region(ep, region->fid.key);
+	ucm_rdm_unlock(ep);
+}
+
+const struct ucm_source_ops ucm_rdm_source_ops = {
+	.progress = source_progress,
+	.yield = source_yield,
+	.name_removed = source_name_removed,
+	.region_closed = source_region_closed,
+};
