@@ -34,6 +34,7 @@ include fabtests-ucm/faults/Makefile.include
 include fabtests-ucm/memory/Makefile.include
 include fabtests-ucm/mpi/Makefile.include
 include fabtests-ucm/parity/Makefile.include
+include fabtests-ucm/rdm/Makefile.include
 include fabtests-ucm/tool/Makefile.include
 include fabtests-ucm/upstream/Makefile.include
 include contrib/Makefile.include
