@@ -26,11 +26,14 @@ struct options {
 	const char *provider;
 	const char *domain;
 	const char *source;
+	const char *layer; /* of an RDM endpoint: rxm, rxd or native */
 	unsigned int count;
 	unsigned int size;
 	unsigned int queue;
 	unsigned int pause_ms;
 	unsigned int endpoints;
+	unsigned int others;
+	bool tagged;
 	bool server;
 	bool poll;
 	bool warm;
@@ -159,6 +162,7 @@ void test_steps(void);
 void test_latency(void);
 void test_stream(void);
 void test_first(void);
+void test_peers(void);
 
 /* register.c */
 void test_register(void);

@@ -1,5 +1,6 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
-/* The tests that move messages, over one connection or through rxm. They always poll. */
+/* The tests that move messages, over one connection or between RDM endpoints. They always poll. */
+#include <malloc.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -7,12 +8,18 @@
 #include <rdma/fi_domain.h>
 #include <rdma/fi_endpoint.h>
 #include <rdma/fi_errno.h>
+#include <rdma/fi_tagged.h>
 
 #include "bench.h"
 
 #define MAX_WINDOW 64U
 #define WINDOW_BYTES (4U << 20)
 #define CQ_BATCH 16
+#define TAG 0
+/* Enough for the native endpoint to move to RC, where a busy pair is. */
+#define WARM_UP_TRIPS 200
+#define WARM_UP_BYTES (16U << 20)
+#define IDLE_MS 1000
 
 static struct {
 	struct fid_ep *ep;
@@ -41,6 +48,24 @@ static unsigned int reap(struct fid_cq *cq, struct fi_cq_msg_entry *entries)
 	return ret == -FI_EAGAIN ? 0 : check(ret, "fi_cq_read");
 }
 
+static void receive_post(uint64_t tag)
+{
+	CHECK(opt.tagged ? fi_trecv(path.ep, path.rx_buffer, opt.size, path.desc, FI_ADDR_UNSPEC,
+	                            tag, 0, NULL)
+	                 : fi_recv(path.ep, path.rx_buffer, opt.size, path.desc, FI_ADDR_UNSPEC,
+	                           NULL));
+}
+
+static ssize_t send_post(size_t size, bool inject)
+{
+	if (opt.tagged)
+		return inject ? fi_tinject(path.ep, path.tx_buffer, size, path.peer, TAG)
+		              : fi_tsend(path.ep, path.tx_buffer, size, path.desc, path.peer, TAG,
+		                         NULL);
+	return inject ? fi_inject(path.ep, path.tx_buffer, size, path.peer)
+	              : fi_send(path.ep, path.tx_buffer, size, path.desc, path.peer, NULL);
+}
+
 static void progress(void)
 {
 	struct fi_cq_msg_entry entries[CQ_BATCH];
@@ -51,7 +76,7 @@ static void progress(void)
 	path.arrived += count;
 	path.receives_posted -= count;
 	for (; path.receives_posted < path.window; path.receives_posted++)
-		CHECK(fi_recv(path.ep, path.rx_buffer, opt.size, path.desc, FI_ADDR_UNSPEC, NULL));
+		receive_post(TAG);
 	if (path.sends_pending)
 		path.sends_pending -= reap(fab.tx_cq, entries);
 }
@@ -69,8 +94,7 @@ static void send_message(size_t size)
 	ssize_t ret;
 
 	for (;;) {
-		ret = inject ? fi_inject(path.ep, path.tx_buffer, size, path.peer)
-		             : fi_send(path.ep, path.tx_buffer, size, path.desc, path.peer, NULL);
+		ret = send_post(size, inject);
 		if (ret != -FI_EAGAIN)
 			break;
 		spin();
@@ -141,6 +165,8 @@ static void open_endpoint(void)
 		path.ep = fabric_connect();
 		fabric_expect(FI_CONNECTED);
 	}
+	for (unsigned int i = 1; i <= opt.others; i++)
+		receive_post(TAG + i);
 	path.receives_posted = 0;
 	progress();
 }
@@ -192,6 +218,8 @@ static void begin(void)
 		address_peer();
 	quiesce();
 	exchange(path.window, 1);
+	for (unsigned int i = 0; opt.rdm && i < MIN(WARM_UP_TRIPS, WARM_UP_BYTES / opt.size); i++)
+		exchange(1, opt.size);
 }
 
 static void end(void)
@@ -294,5 +322,47 @@ void test_first(void)
 	}
 	report_spread(samples, opt.count);
 	free(samples);
+	close_buffers();
+}
+
+static size_t heap_in_use(void)
+{
+	const struct mallinfo2 heap = mallinfo2();
+
+	return heap.uordblks + heap.hblkhd;
+}
+
+/* The server has an endpoint for each peer, and the client sends one message to each. */
+void test_peers(void)
+{
+	struct fid_ep **eps = zalloc(opt.count + 1, sizeof(struct fid_ep *));
+	size_t before = 0;
+	struct name name;
+
+	open_buffers();
+	open_endpoint();
+	for (unsigned int i = 0; i <= opt.count; i++) {
+		if (opt.server)
+			eps[i] = fabric_endpoint(fab.info, &path.av->fid);
+		fabric_swap_names(opt.server ? &eps[i]->fid : NULL, &name);
+		if (!opt.server)
+			address(&name);
+	}
+	/* The first peer pays for the address handle and the free lists. */
+	for (path.peer = 0; path.peer <= opt.count && !opt.server; path.peer++) {
+		CHECK(fi_send(path.ep, path.tx_buffer, opt.size, path.desc, path.peer, NULL));
+		for (path.sends_pending++; path.sends_pending;)
+			spin();
+		if (!path.peer)
+			before = heap_in_use();
+	}
+	for (const double until = now_us() + IDLE_MS * 1e3; now_us() < until; sleep_ms(1))
+		progress();
+	report("bytes", ((double)heap_in_use() - (double)before) / opt.count);
+	control_barrier();
+	for (unsigned int i = 0; i <= opt.count && opt.server; i++)
+		CHECK(fi_close(&eps[i]->fid));
+	free(eps);
+	close_endpoint();
 	close_buffers();
 }

@@ -22,10 +22,17 @@ static struct fi_info *make_hints(void)
 {
 	struct fi_info *hints = fi_allocinfo();
 
-	if (!hints || asprintf(&hints->fabric_attr->prov_name, "%s%s", opt.provider,
-	                       opt.rdm ? ";ofi_rxm" : "") < 0)
+	const bool native = opt.rdm && !strcmp(opt.layer, "native");
+
+	if (!hints || asprintf(&hints->fabric_attr->prov_name, "%s%s%s", opt.provider,
+	                       native    ? ";^ofi_rxm;^ofi_"
+	                       : opt.rdm ? ";ofi_"
+	                                 : "",
+	                       native    ? "rxd"
+	                       : opt.rdm ? opt.layer
+	                                 : "") < 0)
 		die("out of memory");
-	hints->caps = FI_MSG;
+	hints->caps = opt.tagged ? FI_TAGGED : FI_MSG;
 	hints->mode = FI_RX_CQ_DATA;
 	hints->ep_attr->type = opt.rdm ? FI_EP_RDM : FI_EP_MSG;
 	hints->tx_attr->size = opt.queue;

@@ -27,7 +27,8 @@ static const char usage[] =
         "  latency     half the round trip of a message\n"
         "  stream      message rate and bandwidth\n"
         "  steps       a ping-pong with no empty poll, for counting instructions\n"
-        "  first       round trip of the first message between new rxm endpoints\n"
+        "  first       round trip of the first message between new RDM endpoints\n"
+        "  peers       heap that an RDM endpoint holds for each of N idle peers\n"
         "  register    register and close a new buffer of 64 KiB\n"
         "  reregister  register and close the same 1 MiB for remote access\n"
         "\n"
@@ -52,6 +53,9 @@ static const char usage[] =
         "  -k, --keep               exit without teardown\n"
         "  -c, --syscalls           count system calls per connection (needs root)\n"
         "  -r, --rdm                send through rxm\n"
+        "  -y, --layer NAME         send through rxm, rxd or the native RDM endpoint\n"
+        "  -g, --tagged             send tagged messages through that\n"
+        "  -o, --others N           and keep N receives for other tags posted\n"
         "  -u, --unregistered       send through rxm, and leave registration to it\n";
 
 static const struct option long_options[] = {
@@ -73,12 +77,15 @@ static const struct option long_options[] = {
 	{ "keep", no_argument, NULL, 'k' },
 	{ "syscalls", no_argument, NULL, 'c' },
 	{ "rdm", no_argument, NULL, 'r' },
+	{ "layer", required_argument, NULL, 'y' },
+	{ "tagged", no_argument, NULL, 'g' },
+	{ "others", required_argument, NULL, 'o' },
 	{ "unregistered", no_argument, NULL, 'u' },
 	{ "help", no_argument, NULL, 'h' },
 	{ 0 },
 };
 
-#define TEST_OPTIONS "wzbkcSrue"
+#define TEST_OPTIONS "wzbkcSrueygo"
 
 static const struct test {
 	const char *name;
@@ -97,10 +104,11 @@ static const struct test {
 	{ "idle", test_idle, 1000, 16, "wzbkc", false },
 	{ "poll", test_poll, 2000, 384, "z", false },
 	{ "own-cq", test_own_cq, 4000, 16, "", false },
-	{ "latency", test_latency, 2000, 128, "Sru", false },
-	{ "stream", test_stream, 10000, 128, "Sru", false },
-	{ "steps", test_steps, 256, 128, "Sru", false },
-	{ "first", test_first, 5, 128, "Sru", false },
+	{ "latency", test_latency, 2000, 128, "Sruygo", false },
+	{ "stream", test_stream, 10000, 128, "Sruygo", false },
+	{ "steps", test_steps, 256, 128, "Sruygo", false },
+	{ "first", test_first, 5, 128, "Sruygo", false },
+	{ "peers", test_peers, 128, 128, "y", false },
 	{ "register", test_register, 200, 16, "e", false },
 	{ "reregister", test_reregister, 100, 16, "", false },
 };
@@ -126,8 +134,8 @@ static const struct test *read_arguments(int argc, char **argv)
 {
 	int letter;
 
-	while ((letter = getopt_long(argc, argv, "l:H:P:d:D:s:t:p:n:q:S:e:wz:bkcruh", long_options,
-	                             NULL)) != -1) {
+	while ((letter = getopt_long(argc, argv, "l:H:P:d:D:s:t:p:n:q:S:e:wz:bkcruy:go:h",
+	                             long_options, NULL)) != -1) {
 		if (letter == '?')
 			die("try --help");
 		given[letter] = optarg ? optarg : "";
@@ -165,13 +173,20 @@ static void set_options(const struct test *test)
 		.poll = given['b'],
 		.warm = given['w'],
 		.keep = given['k'],
-		.rdm = given['r'] || given['u'] || test->run == test_first,
+		.layer = given['y'] ? given['y'] : "rxm",
+		.others = number('o', 0, 1000000),
+		.tagged = given['g'] || given['o'],
+		.rdm = given['r'] || given['u'] || given['y'] || given['g'] || given['o'] ||
+		       test->run == test_first || test->run == test_peers,
 		.unregistered = given['u'],
 		.syscalls = given['c'],
 	};
 	for (const char *letter = TEST_OPTIONS; *letter; letter++)
 		if (!strchr(test->options, *letter))
 			refuse((const char[]){ *letter, 0 }, test->name);
+	if (strcmp(opt.layer, "rxm") != 0 && strcmp(opt.layer, "rxd") != 0 &&
+	    strcmp(opt.layer, "native") != 0)
+		die("-y takes rxm, rxd or native, not '%s'", opt.layer);
 	if (test->crowd)
 		refuse("lHPD", test->name);
 	if (opt.keep)
@@ -208,9 +223,9 @@ static void check_agreement(const struct test *test)
 {
 	char own[128] = "", peer[sizeof(own)];
 
-	snprintf(own, sizeof(own), "1 %s %.32s %u %u %u %u %d%d%d%d%d%d", test->name, opt.provider,
-	         opt.count, opt.size, opt.queue, opt.pause_ms, opt.poll, opt.warm, opt.keep,
-	         opt.rdm, opt.unregistered, opt.syscalls);
+	snprintf(own, sizeof(own), "1 %s %.32s %u %u %u %u %d%d%d%d%d%d%d %s", test->name,
+	         opt.provider, opt.count, opt.size, opt.queue, opt.pause_ms, opt.poll, opt.warm,
+	         opt.keep, opt.rdm, opt.unregistered, opt.syscalls, opt.tagged, opt.layer);
 	memcpy(peer, own, sizeof(own));
 	control_swap(peer, sizeof(peer));
 	if (memcmp(own, peer, sizeof(own)) != 0)

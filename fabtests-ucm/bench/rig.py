@@ -187,15 +187,6 @@ class Rig:
                               if not call.startswith(FAST_VERBS)) / connections
         return result
 
-    def mpi(self, run):
-        flags = ("--allow-run-as-root --oversubscribe --bind-to none --mca mpi_yield_when_idle 1 "
-                 "--mca pml cm --mca mtl ofi --mca btl self --mca osc pt2pt "
-                 f"--mca mtl_ofi_provider_include {run.provider} -np {run.count}")
-        adapter = {"FI_UCM_DEVICE": self.options.domain,
-                   "FI_VERBS_DEVICE_NAME": self.options.domain}
-        return figures(execute(self.env(run, **adapter) + [
-            needed("mpirun"), *flags.split(), needed(self.programs / "alltoall")]))
-
     def udapl(self, run):
         with tempfile.NamedTemporaryFile("w") as registry:
             print("ucm0 u2.0 nonthreadsafe default libdaploucm.so.2 dapl.2.0",

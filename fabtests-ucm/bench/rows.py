@@ -4,6 +4,7 @@
 import math
 from dataclasses import replace
 
+from rdm_rows import RDM_ROWS
 from rig import Run
 from table import BARE, Line, Row, bare, versus
 
@@ -75,7 +76,6 @@ DEEP = Run("ucm", "storm -k -q 384", 1000)
 COUNTED = Run("ucm", "storm -c", 1000, method="syscalls")
 CALLS = Run("ucm", "storm", 200, method="verbs_calls")
 LOSSY = Run("ucm", "connect -k", 500, method="lossy")
-MPI = Run("ucm", "", 16, method="mpi")
 NEW_BUFFER = Run("ucm", "register", 200)
 SAME_BUFFER = Run("ucm", "reregister", 40)
 REMOTE = ("FI_UCM_MR_CACHE_REMOTE", "1")
@@ -160,10 +160,7 @@ ROWS = {
                                       ("MR_CACHE_REMOTE=1", (REMOTE,), 1),
                                       ("  and MR_CACHE_CHECK=0", (REMOTE, UNCHECKED), 1))
     ]),
-    "mpi": Row("16-rank MPI all-to-all", [
-        versus("first round", "first_us", MPI, gain=1),
-        versus("second round", "second_us", MPI),
-    ]),
+    **RDM_ROWS,
     "plot": Row("time per connection against the number made at once",
                 [line for count in PLOT_COUNTS for line in point(count)], rounds=1),
 }
