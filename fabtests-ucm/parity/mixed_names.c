@@ -2,6 +2,9 @@
 /* Servers that give only a port or a wildcard, and clients that dial them by IP address. */
 #include "parity.h"
 
+#include "../common/forms.h"
+
+#define PORT 4731
 #define SERVICE "4731"
 
 /* The scenarios use one adapter, because verbs reaches a local address only from its own. */
@@ -106,4 +109,55 @@ TEST(rxm_server_with_only_a_port_still_exchanges_native_names, .on = TWO)
 	pass(&d.server, to_client, &d.client, d.to_server);
 	pass(&d.client, d.to_server, &d.server, to_client);
 	duo_close(&d);
+}
+
+static void station_open_form(struct station *station, enum form form,
+                              const struct adapter *adapter, const char *service)
+{
+	struct fi_info *hints = layered_hints("ofi_rxm", adapter);
+
+	hints->caps |= FI_DIRECTED_RECV;
+	station_open_info(station, info_in_form(hints, form, adapter, service));
+}
+
+/*
+ * rxm's address vector holds names of one length. Sides whose names differ in length therefore
+ * meet only one way, by IP address and port; and not at all if the server has neither.
+ */
+static void meet(const struct station *server, enum form server_form, const struct station *client)
+{
+	const struct name dialled = ip_name(server_adapter->ip, PORT);
+	fi_addr_t to_server, to_client;
+
+	if (server->name.len == client->name.len) {
+		to_server = av_add(client->av, &server->name);
+		to_client = av_add(server->av, &client->name);
+		pass(client, to_server, server, to_client);
+		pass(server, to_client, client, to_server);
+		OK(fi_av_remove(server->av, &to_client, 1, 0));
+	} else if (server_form == PORT_ONLY) {
+		pass(client, av_add(client->av, &dialled), server, FI_ADDR_UNSPEC);
+	} else if (server->name.len < client->name.len) {
+		pass(client, av_add(client->av, &server->name), server, FI_ADDR_UNSPEC);
+	}
+}
+
+TEST(rxm_pairs_every_form_of_address, .on = TWO, .env = "FI_OFI_RXM_BUFFER_SIZE=1024")
+{
+	for (int i = 0; i < FORMS; i++) {
+		struct station server, client;
+
+		station_open_form(&server, (enum form)i, server_adapter, SERVICE);
+		for (int j = 0; j < FORMS; j++) {
+			char service[8];
+
+			/* rxm would take a new client on an old port for the one that has gone. */
+			(void)snprintf(service, sizeof(service), "%d", PORT + 1 + j);
+			note("server form %d, client form %d", i, j);
+			station_open_form(&client, (enum form)j, client_adapter, service);
+			meet(&server, (enum form)i, &client);
+			station_close(&client);
+		}
+		station_close(&server);
+	}
 }
