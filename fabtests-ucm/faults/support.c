@@ -1,6 +1,11 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 #include "support.h"
 
+#include <linux/pkt_sched.h>
+#include <linux/rtnetlink.h>
+#include <net/if.h>
+#include <unistd.h>
+
 #define SPARES "\"$UCM_SRC\"/fabtests-ucm/faults/spare-adapters"
 #define QPN_MASK 0xffffffU
 
@@ -37,10 +42,41 @@ void impair(const char *options)
 	      options, options);
 }
 
+static void queueing_remove(int netlink, const char *netdev)
+{
+	const struct {
+		struct nlmsghdr header;
+		struct tcmsg qdisc;
+		struct rtattr attr;
+		char kind[sizeof("noqueue")];
+	} request = {
+		.header = { .nlmsg_len = sizeof(request),
+		            .nlmsg_type = RTM_NEWQDISC,
+		            .nlmsg_flags =
+		                    NLM_F_REQUEST | NLM_F_ACK | NLM_F_CREATE | NLM_F_REPLACE },
+		.qdisc = { .tcm_ifindex = (int)if_nametoindex(netdev), .tcm_parent = TC_H_ROOT },
+		.attr = { .rta_len = RTA_LENGTH(sizeof(request.kind)), .rta_type = TCA_KIND },
+		.kind = "noqueue",
+	};
+	struct {
+		struct nlmsghdr header;
+		struct nlmsgerr result;
+	} answer;
+
+	CHECK_EQ(send(netlink, &request, sizeof(request), 0), sizeof(request));
+	CHECK_EQ(recv(netlink, &answer, sizeof(answer), 0), sizeof(answer));
+	OK(answer.result.error);
+}
+
+/* Without tc, whose start can take seconds on a loaded host and so prolong a timed outage. */
 void heal(void)
 {
-	CHECK(in_test_vm());
-	shell("printf 'qdisc replace dev %%s root noqueue\\n' vA vB | tc -batch -");
+	const int netlink = socket(AF_NETLINK, SOCK_RAW | SOCK_CLOEXEC, NETLINK_ROUTE);
+
+	CHECK(in_test_vm() && netlink >= 0);
+	queueing_remove(netlink, "vA");
+	queueing_remove(netlink, "vB");
+	close(netlink);
 }
 
 void adapter_gid(const struct adapter *adapter, uint8_t gid[16])
