@@ -71,14 +71,25 @@ static void plan_run(const struct test *test, bool two, char *const *patterns)
 	runs[run_count++] = run;
 }
 
+static bool runs_in(const struct test *test, enum placement placement)
+{
+	const char *only = getenv("TEST_PLACEMENT");
+
+	if (test->on != BOTH || !only)
+		return test->on == placement || test->on == BOTH;
+	if (strcmp(only, "one") != 0 && strcmp(only, "two") != 0)
+		FAIL("TEST_PLACEMENT is \"%s\", and not one or two", only);
+	return strcmp(only, placement == ONE ? "one" : "two") == 0;
+}
+
 static void plan_group(bool concurrent, char *const *patterns)
 {
 	for (const struct test *test = tests; test; test = test->next) {
 		if (test->concurrent != concurrent)
 			continue;
-		if (test->on == ONE || (test->on == BOTH && !getenv("TEST_ONE_PLACEMENT")))
+		if (runs_in(test, ONE))
 			plan_run(test, false, patterns);
-		if (test->on != ONE)
+		if (runs_in(test, TWO))
 			plan_run(test, true, patterns);
 	}
 }
@@ -256,8 +267,8 @@ static void start_libfabric(void)
 	OK(setenv("FI_PROVIDER", "ucm", 0));
 	OK(setenv("FI_LOG_LEVEL", "warn", 0));
 	OK(setenv("FI_LOG_PROV", "ucm", 0));
-	/* rxm clears thousands of buffers for each endpoint, which takes TSan many seconds. */
-	if (THREAD_SANITIZED)
+	/* rxm clears thousands of buffers for each endpoint, which takes a sanitizer seconds. */
+	if (SANITIZED)
 		OK(setenv("FI_OFI_RXM_BUFFER_SIZE", "1024", 0));
 	OK(fi_getparams(&params, &count));
 	fi_freeparams(params);

@@ -52,7 +52,7 @@ extern const struct adapter *client_adapter, *server_adapter;
 enum placement {
 	ONE,  /* both sides on one adapter, in the VM rxe0 */
 	TWO,  /* on two, in the VM rxeA (the client) and rxeB; the name gains "/two" */
-	BOTH, /* one run of each; only the second if TEST_ONE_PLACEMENT is set */
+	BOTH, /* one run of each; TEST_PLACEMENT=one or two keeps only that */
 };
 
 /* A test is skipped, with the reason, on a machine that lacks one of its needs. */
