@@ -99,6 +99,45 @@ static void received(void *host, const struct ucm_rdm_completion *completion)
 	((struct op *)completion->context)->last = *completion;
 }
 
+static void *map(void *host, uint64_t key, uint64_t addr, uint64_t len, unsigned int access)
+{
+	struct station *station = host;
+
+	if (station->maps_left && !--station->maps_left)
+		station->access = 0;
+	if (key != RIG_KEY || (access & ~station->access) || addr < RIG_BASE ||
+	    addr + len > RIG_BASE + sizeof(station->memory))
+		return NULL;
+	return station->memory + (addr - RIG_BASE);
+}
+
+static bool atomic(void *host, const struct ucm_rdm_operands *operands)
+{
+	const uint64_t *operand = operands->operand, *compare = operands->compare;
+	uint64_t *target = operands->target;
+
+	if (operands->op != RIG_SUM)
+		return false;
+	if (operands->result)
+		memcpy(operands->result, target, operands->len);
+	for (size_t i = 0; operand && i < operands->len / sizeof(*target); i++) {
+		if (!compare || compare[i] == target[i])
+			target[i] += operand[i];
+	}
+	return true;
+}
+
+static void applied(void *host, const struct ucm_rdm_applied *what)
+{
+	((struct station *)host)->applied_count++;
+	((struct station *)host)->applied = *what;
+}
+
+static struct pipe_host *find(uint32_t number)
+{
+	return &stations[number]->pipes;
+}
+
 void restart(struct station *station)
 {
 	struct ucm_rdm_actions actions = host_actions;
@@ -111,6 +150,11 @@ void restart(struct station *station)
 	actions.peer_close = peer_close;
 	actions.sent = sent;
 	actions.received = received;
+	actions.map = map;
+	actions.atomic = atomic;
+	actions.applied = applied;
+	pipe_host_init(&station->pipes, &actions);
+	station->access = UCM_RDM_REMOTE_READ | UCM_RDM_REMOTE_WRITE;
 	if (station->host.rdm)
 		host_stop(&station->host);
 	station->config.seed[0]++;
@@ -122,6 +166,7 @@ void rig_begin(void)
 {
 	blocks = heap.blocks;
 	rig_clock.now = START_TIME;
+	pipes_begin(find);
 	for (size_t i = 0; i < sizeof(pattern); i++)
 		pattern[i] = (uint8_t)ucm_stir(i + 1);
 	for (uint32_t i = 0; i < ARRAY_SIZE(stations); i++) {
@@ -140,6 +185,7 @@ void rig_end(void)
 	}
 	while (clock_step(&rig_clock, UCM_NEVER))
 		;
+	pipes_end();
 	cr_assert_eq(heap.blocks, blocks, "%ld blocks leaked", heap.blocks - blocks);
 }
 
@@ -183,6 +229,54 @@ void post(struct station *station, struct ucm_rdm_peer *from, uint64_t tag, uint
 	struct ucm_rdm_recv recv = { from, &iov, 1, tag, ignore, .context = op, .tagged = true };
 
 	cr_assert_eq(ucm_rdm_recv(station->host.rdm, &recv), 0);
+}
+
+void allow_connections(uint32_t cap, uint32_t promote_after)
+{
+	for (size_t i = 0; i < ARRAY_SIZE(stations); i++) {
+		stations[i]->config.max_conns = cap;
+		stations[i]->config.promote_after = promote_after;
+		restart(stations[i]);
+	}
+}
+
+enum ucm_rdm_path path_of(struct station *station, const struct station *other)
+{
+	struct ucm_rdm_peer_status status;
+
+	ucm_rdm_peer_status(peer_of(station, other), &status);
+	return status.path;
+}
+
+void connect_pair(struct station *one, struct station *other)
+{
+	acquaint(one, other);
+	cr_assert(path_of(one, other) == UCM_RDM_PATH_RC && path_of(other, one) == UCM_RDM_PATH_RC);
+}
+
+struct ucm_rdm_rma rma_to(struct station *from, struct station *to, const struct iovec *iov,
+                          size_t offset, struct op *op)
+{
+	return (struct ucm_rdm_rma){ peer_of(from, to), iov,     1,
+		                     RIG_BASE + offset, RIG_KEY, .context = op };
+}
+
+void write_to(struct station *from, struct station *to, void *buffer, size_t len, size_t offset,
+              struct op *op)
+{
+	struct iovec iov = { buffer, len };
+	struct ucm_rdm_rma rma = rma_to(from, to, &iov, offset, op);
+
+	cr_assert_eq(ucm_rdm_write(from->host.rdm, &rma), 0);
+}
+
+void read_from(struct station *from, struct station *to, void *buffer, size_t len, size_t offset,
+               struct op *op)
+{
+	struct iovec iov = { buffer, len };
+	struct ucm_rdm_rma rma = rma_to(from, to, &iov, offset, op);
+
+	cr_assert_eq(ucm_rdm_read(from->host.rdm, &rma), 0);
 }
 
 void acquaint(struct station *one, struct station *other)

@@ -7,10 +7,13 @@
 #include <errno.h>
 
 #include "../sim/heap.h"
-#include "../sim/rdm/host.h"
+#include "../sim/rdm/pipe.h"
 #include "rdm/engine.h"
 
 #define RIG_DELAY 10
+#define RIG_KEY 5
+#define RIG_BASE 0x10000 /* the address of a station's memory */
+#define RIG_SUM 1        /* the one atomic op, on 64-bit numbers */
 #define RIG_KEEPALIVE (20 * UCM_SECOND)
 
 /* The context of a send or a receive, and how it ended. */
@@ -22,7 +25,10 @@ struct op {
 };
 
 struct station {
-	struct host host;
+	union {
+		struct host host;
+		struct pipe_host pipes;
+	};
 	struct ucm_rdm_config config;
 	uint64_t counters[UCM_RDM_COUNTERS];
 	int route;                    /* the answer to that action */
@@ -37,6 +43,12 @@ struct station {
 	size_t peers_closed;
 	uint8_t last[UCM_RDM_MTU_MAX]; /* the packet that it sent last */
 	size_t last_len;
+
+	alignas(uint64_t) uint8_t memory[1 << 18];
+	unsigned int access;    /* that its region allows */
+	unsigned int maps_left; /* until the region is closed; 0 for no limit */
+	size_t applied_count;
+	struct ucm_rdm_applied applied; /* the last */
 };
 
 extern struct clock rig_clock;
@@ -60,6 +72,19 @@ void post(struct station *station, struct ucm_rdm_peer *from, uint64_t tag, uint
           void *buffer, size_t len, struct op *op);
 /* Opens a session between the two, and lets it go idle. */
 void acquaint(struct station *one, struct station *other);
+
+/* Restarts all three with this cap on connections. */
+void allow_connections(uint32_t cap, uint32_t promote_after);
+/* Acquaints the two, which promote at the first message. */
+void connect_pair(struct station *one, struct station *other);
+enum ucm_rdm_path path_of(struct station *station, const struct station *other);
+/* For @len bytes at @offset in the memory of @to. */
+struct ucm_rdm_rma rma_to(struct station *from, struct station *to, const struct iovec *iov,
+                          size_t offset, struct op *op);
+void write_to(struct station *from, struct station *to, void *buffer, size_t len, size_t offset,
+              struct op *op);
+void read_from(struct station *from, struct station *to, void *buffer, size_t len, size_t offset,
+               struct op *op);
 
 #define counted(station, name) ((station).counters[UCM_COUNT_rdm_##name])
 #define expect_done(op, error)                                                                    \

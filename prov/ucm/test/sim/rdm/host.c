@@ -64,6 +64,7 @@ struct ucm_rdm_config host_config(uint32_t number, uint64_t seed, uint64_t *coun
 		.keepalive = 20000,
 		.unexpected_max = UCM_RDM_DEFAULT_UNEXPECTED,
 		.counters = counters,
+		.conn_packet = UCM_RDM_DEFAULT_CONN_PACKET,
 	};
 
 	memcpy(config.name, &number, sizeof(number));

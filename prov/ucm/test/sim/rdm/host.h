@@ -18,7 +18,7 @@ struct host {
 /* Has the time, the timer, a buffer, and routes that are ready. A datagram is from a uint32_t. */
 extern const struct ucm_rdm_actions host_actions;
 
-/* The defaults, on an MTU of 1024. */
+/* The defaults, on an MTU of 1024 and with no connections. */
 struct ucm_rdm_config host_config(uint32_t number, uint64_t seed, uint64_t *counters);
 int host_start(struct host *host, const struct ucm_rdm_config *config,
                const struct ucm_rdm_actions *actions);

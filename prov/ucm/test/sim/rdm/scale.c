@@ -11,22 +11,30 @@
 #include "../heap.h"
 #include "../net.h"
 #include "base/macros.h"
-#include "host.h"
+#include "pipe.h"
 
 #define LOSS 1 /* per cent */
 #define LATENCY 5
 #define BATCH 16
 #define NEW_PEER_TIME 50 /* for its address handle */
 #define MESSAGE_LEN 64
+#define CAP 16 /* connections of an endpoint */
+#define STEP_TIME (5 * UCM_MSEC)
+#define NEIGHBOURS 6
+#define IDLE_PEER_MAX 192 /* bytes */
 
 struct rank {
-	struct host host;
+	union {
+		struct host host;
+		struct pipe_host pipes;
+	};
 	struct task poll;
 	struct task send;
 	STAILQ_HEAD(, packet) queue;
 	uint32_t queued;
 	uint32_t sent;
 	uint32_t received;
+	uint32_t posted;
 	uint64_t sum; /* of the senders' numbers, stirred */
 	uint64_t landing[MESSAGE_LEN / sizeof(uint64_t)];
 };
@@ -35,7 +43,9 @@ static struct job {
 	struct sim sim;
 	struct rank *ranks;
 	uint32_t size;
-	uint32_t *next_from; /* in an incast, the next message of each sender */
+	/* The next message from each sender; to rank 0 alone, or with @all_receive to each rank */
+	uint32_t *next_from;
+	bool all_receive;
 	uint64_t counters[UCM_RDM_COUNTERS];
 	uint64_t delivered;
 	uint64_t overflows;
@@ -60,12 +70,17 @@ static void transmit(void *host, struct ucm_rdm_peer *peer, void *bytes, size_t 
 		clock_at(&job.sim.clock, &to->poll, job.sim.clock.now + LATENCY);
 }
 
-static void post(struct rank *rank)
+/* Keeps one receive posted. */
+static void post(struct pipe_host *host)
 {
+	struct rank *rank = (struct rank *)host;
 	struct iovec iov = { rank->landing, sizeof(rank->landing) };
 	struct ucm_rdm_recv recv = { .iov = &iov, .iov_count = 1, .tagged = true };
 
-	check(!ucm_rdm_recv(rank->host.rdm, &recv), "a receive is accepted");
+	while (rank->posted == rank->received) {
+		rank->posted++;
+		check(!ucm_rdm_recv(rank->host.rdm, &recv), "a receive is accepted");
+	}
 }
 
 static void poll_queue(struct task *task)
@@ -78,14 +93,12 @@ static void poll_queue(struct task *task)
 	clock_at(&job.sim.clock, task, job.sim.clock.now + count);
 	for (; count; count--) {
 		struct packet *packet = STAILQ_FIRST(&rank->queue);
-		uint32_t received = rank->received;
 
 		STAILQ_REMOVE_HEAD(&rank->queue, entry);
 		rank->queued--;
 		ucm_rdm_receive(rank->host.rdm, &packet->from, packet->bytes, packet->len);
 		test_free(packet);
-		if (rank->received != received)
-			post(rank);
+		post(&rank->pipes);
 	}
 	ucm_rdm_flush(rank->host.rdm);
 }
@@ -93,6 +106,11 @@ static void poll_queue(struct task *task)
 static void sent(void *host, void *context, uint64_t cookie, int err)
 {
 	check(!err, "no send fails");
+}
+
+static uint32_t *next_from(uint32_t from, uint32_t to)
+{
+	return &job.next_from[(job.all_receive ? (size_t)to * job.size : 0) + from];
 }
 
 static void received(void *host, const struct ucm_rdm_completion *completion)
@@ -104,7 +122,7 @@ static void received(void *host, const struct ucm_rdm_completion *completion)
 		return;
 	from = completion->message.peer->addr.qpn;
 	check(!completion->err && rank->landing[0] == from, "a message has its sender's bytes");
-	check(rank->landing[1] == (job.next_from ? job.next_from[from]++ : 0),
+	check(rank->landing[1] == (job.next_from ? (*next_from(from, rank->host.number))++ : 0),
 	      "messages come once and in order");
 	rank->received++;
 	rank->sum += ucm_stir(from + 1);
@@ -137,7 +155,12 @@ static void send_around(struct task *task)
 		clock_at(&job.sim.clock, task, job.sim.clock.now + BATCH * NEW_PEER_TIME);
 }
 
-static void begin(uint32_t size)
+static struct pipe_host *find(uint32_t number)
+{
+	return &job.ranks[number].pipes;
+}
+
+static void begin(uint32_t size, uint32_t cap)
 {
 	struct ucm_rdm_actions actions = host_actions;
 
@@ -147,6 +170,7 @@ static void begin(uint32_t size)
 	actions.ended = ended;
 	job = (struct job){ .sim = sim_make(size, NULL, 0, false), .size = size };
 	job.ranks = test_alloc(size * sizeof(*job.ranks));
+	pipes_begin(find);
 	for (uint32_t i = 0; i < size; i++) {
 		struct ucm_rdm_config config = host_config(i, ucm_stir(i + 1), job.counters);
 		struct rank *rank = &job.ranks[i];
@@ -155,8 +179,12 @@ static void begin(uint32_t size)
 		rank->poll.run = poll_queue;
 		rank->send.run = send_around;
 		STAILQ_INIT(&rank->queue);
+		pipe_host_init(&rank->pipes, &actions);
+		rank->pipes.after_packet = post;
+		rank->pipes.handshake = UCM_MSEC;
+		config.max_conns = cap;
 		check(!host_start(&rank->host, &config, &actions), "an engine starts");
-		post(rank);
+		post(&rank->pipes);
 	}
 }
 
@@ -180,6 +208,9 @@ static void end(void)
 {
 	for (uint32_t i = 0; i < job.size; i++)
 		host_stop(&job.ranks[i].host);
+	while (clock_step(&job.sim.clock, UCM_NEVER))
+		;
+	pipes_end();
 	test_free(job.ranks);
 	test_free(job.next_from);
 	check(!heap.blocks, "nothing leaks");
@@ -189,7 +220,7 @@ static void all_to_all(uint32_t size)
 {
 	uint64_t messages = (uint64_t)size * (size - 1), sum = 0;
 
-	begin(size);
+	begin(size, CAP);
 	for (uint32_t i = 0; i < size; i++) {
 		clock_at(&job.sim.clock, &job.ranks[i].send, START_TIME + choose(&job.sim, 1000));
 		sum += ucm_stir(i + 1);
@@ -197,23 +228,106 @@ static void all_to_all(uint32_t size)
 	check(run("all-to-all", messages) <= 2.5, "a small message takes at most 2.5 datagrams");
 	for (uint32_t i = 0; i < size; i++)
 		check(job.ranks[i].sum + ucm_stir(i + 1) == sum, "each hears from each other once");
+	check(!job.counters[UCM_COUNT_rdm_invitations], "one all-to-all promotes nobody");
+	printf("idle peer: %.0f bytes, with all else that the engines hold\n",
+	       (double)heap.bytes / (double)messages);
+	check(size < 1024 || heap.bytes <= (long)(IDLE_PEER_MAX * messages),
+	      "an idle peer is small");
 	end();
 }
 
 /* All send all at the same moment. */
-static void incast(uint32_t senders, uint32_t each)
+static void incast(uint32_t senders, uint32_t each, uint32_t cap)
 {
 	uint64_t messages = (uint64_t)senders * each;
 
-	begin(senders + 1);
+	begin(senders + 1, cap);
 	job.next_from = test_alloc(job.size * sizeof(*job.next_from));
 	for (uint32_t index = 0; index < each; index++) {
 		for (uint32_t i = 1; i <= senders; i++)
 			send_to(&job.ranks[i], 0, index);
 	}
-	check(run("incast", messages) <= 3, "resends do not swamp the receiver");
+	check(run(cap ? "incast" : "incast on UD alone", messages) <= 3,
+	      "resends do not swamp the receiver");
 	check(job.end - START_TIME <= 2 * messages + 2 * UCM_SECOND,
 	      "the receiver is kept busy with new messages");
+	end();
+}
+
+/* In each step every rank sends to the @peers that are @distance or a little more away. */
+static uint64_t exchange(uint32_t steps, uint32_t distance, uint32_t peers)
+{
+	for (uint32_t step = 0; step < steps; step++) {
+		uint64_t until = job.sim.clock.now + STEP_TIME,
+		         target = job.delivered + (uint64_t)job.size * peers;
+
+		for (uint32_t from = 0; from < job.size; from++) {
+			for (uint32_t i = 0; i < peers; i++) {
+				uint32_t away = distance + i / 2;
+				uint32_t to = (from + (i % 2 ? job.size - away : away)) % job.size;
+
+				send_to(&job.ranks[from], to, *next_from(from, to));
+			}
+		}
+		while (clock_step(&job.sim.clock, job.delivered < target ? UCM_NEVER : until))
+			;
+		job.sim.clock.now = MAX(job.sim.clock.now, until);
+	}
+	return (uint64_t)steps * job.size * peers;
+}
+
+static void begin_steps(uint32_t size, uint32_t cap)
+{
+	begin(size, cap);
+	job.all_receive = true;
+	job.next_from = test_alloc((size_t)size * size * sizeof(*job.next_from));
+}
+
+static void check_connected(uint32_t distance)
+{
+	for (struct rank *rank = job.ranks; rank < job.ranks + job.size; rank++) {
+		check(rank->pipes.qps == NEIGHBOURS, "only neighbours have connections");
+		for (uint32_t i = 0; i < NEIGHBOURS / 2; i++) {
+			struct ucm_rdm_addr addr = { .qpn = (rank->host.number + distance + i) %
+				                            job.size };
+			struct ucm_rdm_peer_status status;
+
+			ucm_rdm_peer_status(ucm_rdm_peer_find(rank->host.rdm, &addr), &status);
+			check(status.path == UCM_RDM_PATH_RC, "every neighbour has one");
+		}
+	}
+}
+
+static void print_connections(void)
+{
+	printf("  %" PRIu64 " invitations, %" PRIu64 " connections, %" PRIu64 " evictions\n",
+	       job.counters[UCM_COUNT_rdm_invitations], job.counters[UCM_COUNT_rdm_promotions] / 2,
+	       job.counters[UCM_COUNT_rdm_evictions]);
+}
+
+/* With no room for more, the connections follow the neighbours when those change. */
+static void halo(uint32_t size)
+{
+	uint64_t messages;
+
+	begin_steps(size, NEIGHBOURS);
+	messages = exchange(1, 1, size - 1) + exchange(100, 1, NEIGHBOURS);
+	check_connected(1);
+	messages += exchange(1500, 1 + NEIGHBOURS / 2, NEIGHBOURS);
+	check_connected(1 + NEIGHBOURS / 2);
+	run("halo exchange", messages);
+	print_connections();
+	end();
+}
+
+static void all_to_all_past_the_cap(uint32_t size)
+{
+	begin_steps(size, size / 4);
+	run("repeated all-to-all with a cap of a quarter", exchange(1000, 1, size - 1));
+	print_connections();
+	check(!job.counters[UCM_COUNT_rdm_evictions], "busy connections stay");
+	check(job.counters[UCM_COUNT_rdm_promotions] >= size * (size / 4) * 3 / 4,
+	      "most of the cap is used");
 	end();
 }
 
@@ -226,7 +340,10 @@ int main(int argc, char **argv)
 		return 2;
 	}
 	setvbuf(stdout, NULL, _IOLBF, 0);
-	incast(large ? 10000 : 2000, 100);
+	incast(large ? 10000 : 1000, 100, 0);
+	incast(large ? 10000 : 1000, 100, CAP);
+	halo(large ? 257 : 17);
+	all_to_all_past_the_cap(large ? 65 : 17);
 	all_to_all(large ? 4096 : 256);
 	return 0;
 }
