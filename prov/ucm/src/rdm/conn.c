@@ -15,7 +15,12 @@
 #define HALF_LIFE_BITS 20 /* of microseconds: about a second */
 #define PAUSE_UNIT_BITS 10
 #define PAUSE_DOUBLINGS 8 /* from an eighth of conn_idle */
-#define GOOD_STAY 4       /* times conn_idle; a connection that lasted so long ends the back-off */
+/*
+ * Times conn_idle. A connection that lasted so long ends the back-off. One that broke needs longer,
+ * since a QP that never worked may take many seconds to fail.
+ */
+#define GOOD_STAY 4
+#define GOOD_STAY_IF_BROKEN 64
 #define STATE_TIME_MAX (10 * UCM_SECOND)
 #define SLOT_BITS 22 /* of an id; the rest are random */
 
@@ -45,12 +50,13 @@ static uint64_t next_pause(struct ucm_rdm *rdm, uint8_t *backoff)
 
 static void back_off(struct ucm_rdm *rdm, struct rdm_peer *peer, int err)
 {
+	const struct rdm_conn *conn = peer->conn;
+	uint64_t stay = conn->state == RDM_CONN_UP ? GOOD_STAY_IF_BROKEN : GOOD_STAY;
 	uint64_t now = rdm_now(rdm);
 
 	if (err == -ENOSPC && now >= rdm->conns_paused_until)
 		rdm->conns_paused_until = now + next_pause(rdm, &rdm->conn_backoff);
-	if (peer->conn && peer->conn->state >= RDM_CONN_UP &&
-	    now - peer->conn->up_since >= GOOD_STAY * idle_time(rdm))
+	if (conn->state >= RDM_CONN_UP && now - conn->up_since >= stay * idle_time(rdm))
 		peer->conn_backoff = 0;
 	peer->paused_until =
 	        (uint32_t)((now + next_pause(rdm, &peer->conn_backoff)) >> PAUSE_UNIT_BITS);

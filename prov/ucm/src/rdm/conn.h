@@ -5,7 +5,7 @@
 
 #include "rdm/engine.h"
 
-#define RDM_HEAT_BYTES 4096 /* count as one more operation */
+#define RDM_HEAT_BYTES 16384 /* count as one more operation */
 
 /* Invites the peer, which has no connection, if it is busy enough and there is room. */
 void ucm_rdm_conn_consider(struct ucm_rdm *rdm, struct rdm_peer *peer);
@@ -24,12 +24,12 @@ void ucm_rdm_conn_close(struct ucm_rdm *rdm, struct rdm_peer *peer);
 /* The session ends. */
 void ucm_rdm_conn_free(struct ucm_rdm *rdm, struct rdm_peer *peer);
 
-/* Counts an operation. However long, one is at most a quarter of what a promotion takes. */
+/* Counts an operation. One alone never promotes, but a second long one does, however slow UD is. */
 static inline void ucm_rdm_conn_warm(struct ucm_rdm *rdm, struct rdm_peer *peer, uint64_t len)
 {
 	if (!rdm->config.max_conns)
 		return;
-	peer->heat += MAX(MIN(1 + len / RDM_HEAT_BYTES, rdm->config.promote_after / 4), 1);
+	peer->heat += MAX(MIN(1 + len / RDM_HEAT_BYTES, rdm->config.promote_after - 1), 1);
 	if (peer->heat >= rdm->config.promote_after)
 		ucm_rdm_conn_consider(rdm, peer);
 }

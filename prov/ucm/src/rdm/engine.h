@@ -16,6 +16,9 @@
 #include "rdm/rdm.h"
 #include "rdm/wire.h"
 
+/* For the steps of a short message, where a call costs as much as the work. */
+#define RDM_INLINE static inline __attribute__((always_inline))
+
 #define RDM_ACK_DELAY 500 /* microseconds */
 #define RDM_FIRST_WINDOW 16
 

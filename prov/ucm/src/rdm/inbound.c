@@ -141,9 +141,10 @@ static void place(struct ucm_rdm *rdm, struct rdm_channel *channel, struct rdm_i
 }
 
 /* A message that is unexpected, offered or longer than a packet. @recv may be NULL. */
-static int begin(struct ucm_rdm *rdm, struct rdm_channel *channel,
-                 const struct ucm_rdm_packet *packet, const struct ucm_rdm_message *message,
-                 struct rdm_recv *recv)
+static __attribute__((noinline)) int begin(struct ucm_rdm *rdm, struct rdm_channel *channel,
+                                           const struct ucm_rdm_packet *packet,
+                                           const struct ucm_rdm_message *message,
+                                           struct rdm_recv *recv)
 {
 	bool offer = packet->flags & UCM_RDM_F_OFFER;
 	bool buffered = !recv && !offer && !rdm->closing;

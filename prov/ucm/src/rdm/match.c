@@ -1,19 +1,10 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 #include "rdm/match.h"
 
-#include "rdm/peer.h"
-
 /* Each can cost an index entry for every unexpected message. Further patterns walk the list. */
 #define INDEXED_PATTERNS 8
 /* Messages are mostly taken in the order that they came, and then no index is ever built. */
 #define SHORT_WALK 4
-
-static struct ucm_queue_key key_of(const struct rdm_pattern *pattern, const void *peer,
-                                   uint64_t tag)
-{
-	return (struct ucm_queue_key){ tag & pattern->mask, pattern->directed ? peer : NULL,
-		                       pattern };
-}
 
 static struct ucm_queue_key context_key(const void *context)
 {
@@ -53,71 +44,11 @@ void ucm_rdm_patterns_destroy(struct ucm_rdm *rdm)
 	}
 }
 
-static inline void hash_recv(struct ucm_rdm *rdm, struct rdm_recv *recv)
-{
-	recv->node.key = key_of(recv->pattern, recv->peer, recv->tag);
-	ucm_queues_append(&rdm->recv_queues, &recv->node);
-	if (recv->peer) {
-		ucm_rdm_peer_hold(rdm, recv->peer);
-		recv->peer->directed++;
-	}
-}
-
-static inline void unhash_recv(struct ucm_rdm *rdm, struct rdm_recv *recv)
-{
-	ucm_queues_remove(&rdm->recv_queues, &recv->node);
-	if (recv->peer) {
-		recv->peer->directed--;
-		ucm_rdm_peer_release(rdm, recv->peer);
-	}
-}
-
-void ucm_rdm_post(struct ucm_rdm *rdm, struct rdm_recv *recv, struct rdm_pattern *pattern)
-{
-	recv->pattern = pattern;
-	recv->order = ++rdm->order;
-	recv->by_context = false;
-	pattern->posted++;
-	rdm->posted_count++;
-	TAILQ_INSERT_TAIL(&rdm->posted, recv, entry);
-	hash_recv(rdm, recv);
-}
-
-void ucm_rdm_unpost(struct ucm_rdm *rdm, struct rdm_recv *recv)
-{
-	unhash_recv(rdm, recv);
-	if (recv->by_context)
-		ucm_queues_remove(&rdm->recv_queues, &recv->context_node);
-	TAILQ_REMOVE(&rdm->posted, recv, entry);
-	rdm->posted_count--;
-	recv->pattern->posted--;
-	recv->pattern = NULL;
-}
-
 void ucm_rdm_repost(struct ucm_rdm *rdm, struct rdm_recv *recv, struct rdm_peer *peer)
 {
-	unhash_recv(rdm, recv);
+	ucm_rdm_unhash_recv(rdm, recv);
 	recv->peer = peer;
-	hash_recv(rdm, recv);
-}
-
-struct rdm_recv *ucm_rdm_find_recv(const struct ucm_rdm *rdm, const struct ucm_rdm_message *message)
-{
-	const struct rdm_pattern *pattern = rdm->classes[message->tagged].patterns;
-	struct rdm_recv *oldest = NULL;
-
-	for (; pattern; pattern = pattern->next) {
-		struct ucm_queue_key key;
-		struct rdm_recv *recv;
-
-		if (!pattern->posted)
-			continue;
-		key = key_of(pattern, message->peer, message->tag);
-		recv = (struct rdm_recv *)ucm_queues_first(&rdm->recv_queues, &key);
-		if (recv && (!oldest || recv->order < oldest->order))
-			oldest = recv;
-	}
-	return oldest;
+	ucm_rdm_hash_recv(rdm, recv);
 }
 
 /* Few programs cancel, so a receive is hashed by its context only once one does. */
@@ -202,7 +133,7 @@ static bool update_index(struct ucm_rdm *rdm, struct rdm_inbounds *list,
 		if (!index)
 			return false;
 		add_index(rdm, index, inbound, pattern,
-		          key_of(pattern, inbound->message.peer, inbound->message.tag));
+		          ucm_rdm_key_of(pattern, inbound->message.peer, inbound->message.tag));
 		pattern->indexed++;
 		pattern->indexed_to = inbound->order;
 	}
@@ -223,7 +154,7 @@ struct rdm_inbound *ucm_rdm_find_unexpected(struct ucm_rdm *rdm, bool tagged,
 			return inbound;
 		if (++walked == SHORT_WALK && pattern->may_index &&
 		    update_index(rdm, list, pattern))
-			return find_indexed(rdm, key_of(pattern, peer, tag));
+			return find_indexed(rdm, ucm_rdm_key_of(pattern, peer, tag));
 	}
 	return NULL;
 }

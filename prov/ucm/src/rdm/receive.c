@@ -14,8 +14,8 @@
 #define ACK_EVERY 16 /* packets */
 
 /* Returns false if the packet acknowledges what was never sent. */
-static inline bool take_ack(struct ucm_rdm *rdm, struct rdm_peer *peer,
-                            const struct ucm_rdm_packet *packet)
+RDM_INLINE bool take_ack(struct ucm_rdm *rdm, struct rdm_peer *peer,
+                         const struct ucm_rdm_packet *packet)
 {
 	struct rdm_channel *channel = peer->channel;
 	uint32_t in_flight = channel ? channel->highest - peer->unacked : 0;
@@ -23,7 +23,8 @@ static inline bool take_ack(struct ucm_rdm *rdm, struct rdm_peer *peer,
 	if (packet->ack - peer->unacked > in_flight)
 		return rdm_before(packet->ack, peer->unacked);
 	peer->full = packet->flags & UCM_RDM_F_FULL;
-	if (in_flight)
+	if (packet->ack != peer->unacked ||
+	    (in_flight && (packet->flags & (UCM_RDM_F_NACK | UCM_RDM_F_REFUSED))))
 		ucm_rdm_take_ack(rdm, channel, packet);
 	/* Until its first packet is acknowledged, a session must go on telling its age. */
 	if (!peer->confirmed && !(channel && channel->opening)) {
@@ -68,8 +69,8 @@ static int take_more(struct ucm_rdm *rdm, struct rdm_channel *channel,
 	return ucm_rdm_take_more(rdm, channel, packet);
 }
 
-static inline int take_next(struct ucm_rdm *rdm, struct rdm_channel *channel,
-                            const struct ucm_rdm_packet *packet)
+RDM_INLINE int take_next(struct ucm_rdm *rdm, struct rdm_channel *channel,
+                         const struct ucm_rdm_packet *packet)
 {
 	if (packet->op == UCM_RDM_OP_MORE)
 		return take_more(rdm, channel, packet);
@@ -93,8 +94,8 @@ static inline int take_next(struct ucm_rdm *rdm, struct rdm_channel *channel,
 	}
 }
 
-static inline void take_in_order(struct ucm_rdm *rdm, struct rdm_channel *channel,
-                                 const struct ucm_rdm_packet *packet, bool datagram)
+RDM_INLINE void take_in_order(struct ucm_rdm *rdm, struct rdm_channel *channel,
+                              const struct ucm_rdm_packet *packet, bool datagram)
 {
 	int err = take_next(rdm, channel, packet);
 
@@ -134,8 +135,8 @@ static void take_ping(struct ucm_rdm *rdm, struct rdm_channel *channel, uint32_t
 }
 
 /* @packet is of the peer's session. */
-static inline __attribute__((always_inline)) void
-take(struct ucm_rdm *rdm, struct rdm_peer *peer, const struct ucm_rdm_packet *packet, bool datagram)
+RDM_INLINE void take(struct ucm_rdm *rdm, struct rdm_peer *peer,
+                     const struct ucm_rdm_packet *packet, bool datagram)
 {
 	struct rdm_channel *channel;
 
@@ -175,7 +176,7 @@ void ucm_rdm_receive(struct ucm_rdm *rdm, const void *from, const void *datagram
 	struct ucm_rdm_packet packet;
 	struct rdm_peer *peer;
 	int drop = len > UCM_RDM_MTU_MAX ? UCM_COUNT_rdm_drop_length
-	                                 : ucm_rdm_decode(datagram, len, &packet);
+	                                 : ucm_rdm_decode_quickly(datagram, len, &packet);
 
 	rdm_count(rdm, packets_received);
 	if (drop) {
@@ -194,7 +195,7 @@ void ucm_rdm_conn_receive(struct ucm_rdm *rdm, const void *bytes, size_t len)
 {
 	struct ucm_rdm_packet packet;
 	struct rdm_peer *peer;
-	int drop = ucm_rdm_decode(bytes, len, &packet);
+	int drop = ucm_rdm_decode_quickly(bytes, len, &packet);
 
 	rdm_count(rdm, packets_received);
 	if (drop) {

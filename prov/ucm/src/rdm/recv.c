@@ -3,8 +3,8 @@
 
 #include "rdm/inbound.h"
 
-static inline int recv_new(struct ucm_rdm *rdm, const struct ucm_rdm_recv *args, bool multi,
-                           struct rdm_recv **result)
+RDM_INLINE int recv_new(struct ucm_rdm *rdm, const struct ucm_rdm_recv *args, bool multi,
+                        struct rdm_recv **result)
 {
 	struct rdm_recv *recv;
 	uint64_t size;
@@ -31,7 +31,7 @@ static inline int recv_new(struct ucm_rdm *rdm, const struct ucm_rdm_recv *args,
 	return 0;
 }
 
-static void report_cancelled(struct ucm_rdm *rdm, struct rdm_recv *recv)
+void ucm_rdm_recv_cancelled(struct ucm_rdm *rdm, struct rdm_recv *recv)
 {
 	struct ucm_rdm_completion completion = {
 		.message = { .tag = recv->tag, .tagged = recv->tagged },
@@ -44,28 +44,6 @@ static void report_cancelled(struct ucm_rdm *rdm, struct rdm_recv *recv)
 
 	rdm->actions.received(rdm->host, &completion);
 	ucm_free_list_put(&rdm->free_recvs, recv);
-}
-
-void ucm_rdm_recv_complete(struct ucm_rdm *rdm, struct rdm_recv *recv,
-                           const struct ucm_rdm_message *message, uint64_t offset, uint64_t room,
-                           int err)
-{
-	bool done = !--recv->filling && !recv->pattern;
-	struct ucm_rdm_completion completion = {
-		.message = *message,
-		.context = recv->context,
-		.cookie = recv->cookie,
-		.buf = offset ? (uint8_t *)recv->iov[0].iov_base + offset : recv->iov[0].iov_base,
-		.len = err ? 0 : room,
-		.err = !err && room < message->len ? -EMSGSIZE : err,
-		.last = done && !recv->cancelled,
-	};
-
-	rdm->actions.received(rdm->host, &completion);
-	if (done && recv->cancelled)
-		report_cancelled(rdm, recv);
-	else if (done)
-		ucm_free_list_put(&rdm->free_recvs, recv);
 }
 
 /* Gives a posted receive the unexpected messages that it takes. It may be freed on return. */
@@ -126,7 +104,7 @@ static void cancel(struct ucm_rdm *rdm, struct rdm_recv *recv)
 	ucm_rdm_unpost(rdm, recv);
 	recv->cancelled = true;
 	if (!recv->filling)
-		report_cancelled(rdm, recv);
+		ucm_rdm_recv_cancelled(rdm, recv);
 }
 
 int ucm_rdm_cancel(struct ucm_rdm *rdm, void *context)

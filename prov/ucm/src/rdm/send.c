@@ -138,8 +138,8 @@ void ucm_rdm_sends_move(struct ucm_rdm *rdm, struct rdm_channel *from, struct rd
 	to->request_count += from->request_count;
 }
 
-static inline __attribute__((always_inline)) int start(struct ucm_rdm *rdm, struct rdm_peer *peer,
-                                                       struct rdm_send *send, bool request)
+RDM_INLINE int start(struct ucm_rdm *rdm, struct rdm_peer *peer, struct rdm_send *send,
+                     bool request)
 {
 	struct rdm_channel *channel = ucm_rdm_channel_get(rdm, peer);
 
@@ -150,7 +150,10 @@ static inline __attribute__((always_inline)) int start(struct ucm_rdm *rdm, stru
 	}
 	channel->request_count += request;
 	submit(rdm, channel, send);
-	ucm_rdm_transmit(rdm, channel);
+	if (request)
+		ucm_rdm_transmit(rdm, channel);
+	else
+		ucm_rdm_transmit_message(rdm, channel, send);
 	return 0;
 }
 
@@ -284,12 +287,15 @@ static bool finish_item(struct ucm_rdm *rdm, struct rdm_channel *channel, struct
 
 void ucm_rdm_item_acked(struct ucm_rdm *rdm, struct rdm_channel *channel, struct rdm_item *item)
 {
+	if (rdm_is_eager(item) && rdm_send_of(item)->reported) {
+		send_free(rdm, rdm_send_of(item));
+		return;
+	}
 	if (item->signaled && STAILQ_FIRST(&channel->signaled) == rdm_send_of(item))
 		ucm_rdm_forget_signal(channel);
 	if (item->flags & UCM_RDM_F_OFFER)
 		add_offer(rdm, channel, rdm_send_of(item));
-	else if (ucm_rdm_is_message(item->op) && rdm_send_of(item)->reported)
-		send_free(rdm, rdm_send_of(item));
+
 	else if (is_request(item))
 		STAILQ_INSERT_TAIL(&channel->requests, item, entry);
 	else

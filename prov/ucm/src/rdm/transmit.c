@@ -35,8 +35,8 @@ static uint64_t age_of(const struct ucm_rdm *rdm, struct rdm_channel *channel)
 	return 0;
 }
 
-static inline uint8_t *put_header(struct ucm_rdm *rdm, struct rdm_channel *channel, uint8_t *at,
-                                  uint8_t op, uint16_t flags, uint32_t seq)
+RDM_INLINE uint8_t *put_header(struct ucm_rdm *rdm, struct rdm_channel *channel, uint8_t *at,
+                               uint8_t op, uint16_t flags, uint32_t seq)
 {
 	struct ucm_rdm_wire_header *header = (struct ucm_rdm_wire_header *)at;
 	const struct rdm_peer *peer = channel->peer;
@@ -119,7 +119,7 @@ static uint8_t *put_region(const struct rdm_send *send, uint8_t *at)
 	return ucm_rdm_put32(ucm_rdm_put64(at, send->region.addr), send->region.rkey);
 }
 
-static inline uint8_t *put_message(const struct rdm_send *send, uint8_t *at)
+RDM_INLINE uint8_t *put_message(const struct rdm_send *send, uint8_t *at)
 {
 	const struct rdm_item *item = &send->item;
 
@@ -209,10 +209,8 @@ static uint8_t *put_pieces(struct ucm_rdm *rdm, struct rdm_channel *channel, uin
 }
 
 /* The same, with a short message inline. Also moves on to the next item after the last piece. */
-static inline __attribute__((always_inline)) uint8_t *put_packet(struct ucm_rdm *rdm,
-                                                                 struct rdm_channel *channel,
-                                                                 uint8_t *buffer, uint16_t flags,
-                                                                 uint32_t index, uint32_t count)
+RDM_INLINE uint8_t *put_packet(struct ucm_rdm *rdm, struct rdm_channel *channel, uint8_t *buffer,
+                               uint16_t flags, uint32_t index, uint32_t count)
 {
 	const struct rdm_item *item = channel->next_item;
 	uint8_t *at;
@@ -349,7 +347,8 @@ static uint32_t pieces_that_fit(const struct ucm_rdm *rdm, const struct rdm_chan
 	return MAX((uint32_t)room / item->room, 1);
 }
 
-static uint8_t *get_conn_buffer(struct ucm_rdm *rdm, struct rdm_channel *channel, uint64_t payload)
+RDM_INLINE uint8_t *get_conn_buffer(struct ucm_rdm *rdm, struct rdm_channel *channel,
+                                    uint64_t payload)
 {
 	uint8_t *buffer =
 	        rdm->actions.conn_buffer(rdm->host, channel->peer->conn->handle,
@@ -371,13 +370,28 @@ static inline void conn_post(struct ucm_rdm *rdm, const struct rdm_peer *peer, u
 	        rdm->host, peer->conn->handle, buffer, (size_t)(end - buffer));
 }
 
+/* Returns the flags for a packet of @count numbers, at whose end a completion may be @awaited. */
+RDM_INLINE uint16_t ask_on_conn(const struct ucm_rdm *rdm, struct rdm_channel *channel,
+                                struct rdm_item *item, uint32_t count, bool awaited)
+{
+	if (awaited && item->signaled) {
+		STAILQ_INSERT_TAIL(&channel->signaled, rdm_send_of(item), signaled_entry);
+		awaited = false;
+	}
+	channel->unasked += count;
+	if (channel->unasked < rdm->ask_every && !awaited)
+		return 0;
+	channel->unasked = 0;
+	return UCM_RDM_F_ACK_NOW;
+}
+
 /* RC loses nothing, so this sets no timer and does not count against the cap. */
 static inline void send_on_conn(struct ucm_rdm *rdm, struct rdm_channel *channel, uint8_t *buffer)
 {
 	struct rdm_item *item = channel->next_item;
 	uint32_t index = 0, count = 1, end;
-	bool awaited, signaled;
-	uint16_t flags = 0;
+	uint16_t flags;
+	bool awaited;
 
 	if (!item->span)
 		number(rdm, channel, item);
@@ -388,22 +402,15 @@ static inline void send_on_conn(struct ucm_rdm *rdm, struct rdm_channel *channel
 		count = pieces_that_fit(rdm, channel, index);
 	}
 	end = item->seq + index + count;
-	channel->unasked += count;
 	awaited = item->awaited && index + count == item->span;
-	signaled = awaited && item->signaled;
-	if (signaled)
-		STAILQ_INSERT_TAIL(&channel->signaled, rdm_send_of(item), signaled_entry);
-	if (channel->unasked >= rdm->ask_every || (awaited && !signaled)) {
-		channel->unasked = 0;
-		flags = UCM_RDM_F_ACK_NOW;
-	}
+	flags = ask_on_conn(rdm, channel, item, count, awaited);
 	if (channel->next != channel->highest)
 		rdm_count(rdm, packets_resent);
 	channel->next = end;
 	if (rdm_before(channel->highest, end))
 		channel->highest = end;
 	conn_post(rdm, channel->peer, buffer, put_packet(rdm, channel, buffer, flags, index, count),
-	          signaled);
+	          awaited && item->signaled);
 }
 
 static inline bool transmit_on_conn(struct ucm_rdm *rdm, struct rdm_channel *channel)
@@ -455,6 +462,38 @@ static bool transmit(struct ucm_rdm *rdm, struct rdm_channel *channel)
 void ucm_rdm_transmit(struct ucm_rdm *rdm, struct rdm_channel *channel)
 {
 	transmit(rdm, channel);
+}
+
+void ucm_rdm_transmit_message(struct ucm_rdm *rdm, struct rdm_channel *channel,
+                              struct rdm_send *send)
+{
+	const struct rdm_peer *peer = channel->peer;
+	struct rdm_item *item = &send->item;
+	uint32_t seq = channel->next;
+	uint8_t *buffer, *at;
+	uint16_t flags;
+
+	if (!peer->connected || !peer->confirmed || peer->full || peer->route != RDM_ROUTE_READY ||
+	    channel->next_item != item || item->len + UCM_RDM_HEADROOM > peer->mtu ||
+	    seq - peer->unacked >= rdm->conn_window ||
+	    !(buffer = rdm->actions.conn_buffer(rdm->host, peer->conn->handle,
+	                                        item->len + UCM_RDM_HEADROOM))) {
+		transmit(rdm, channel);
+		return;
+	}
+	item->seq = seq;
+	item->span = 1;
+	item->room = peer->mtu - sizeof(struct ucm_rdm_wire_header);
+	/* An INVITE is all that could have been queued behind it, and this peer has a connection.
+	 */
+	channel->next_item = NULL;
+	channel->next = channel->highest = seq + 1;
+	flags = ask_on_conn(rdm, channel, item, 1, item->awaited);
+	at = put_message(send,
+	                 put_header(rdm, channel, buffer, item->op, flags | item->flags, seq));
+	note_ack_sent(channel);
+	ucm_iov_read(send->iov, 0, at, item->len);
+	conn_post(rdm, peer, buffer, at + item->len, item->signaled);
 }
 
 /* Peers that waited for the cap go first, or those with a stream under way would starve them. */

@@ -16,6 +16,9 @@ static inline void ucm_rdm_enqueue(struct rdm_channel *channel, struct rdm_item 
 
 /* Sends what the windows allow. Frees the channel if its route fails. */
 void ucm_rdm_transmit(struct ucm_rdm *rdm, struct rdm_channel *channel);
+/* The same, quicker if all that there is to send is one short message on a connection. */
+void ucm_rdm_transmit_message(struct ucm_rdm *rdm, struct rdm_channel *channel,
+                              struct rdm_send *send);
 /* Sends a RESET or a CHALLENGE if that is possible now. The peer's next resend asks again. */
 void ucm_rdm_answer(struct ucm_rdm *rdm, struct rdm_peer *peer, uint8_t op,
                     struct ucm_rdm_incarnation src, struct ucm_rdm_incarnation dst);

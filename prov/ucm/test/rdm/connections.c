@@ -60,6 +60,18 @@ Test(connections, a_burst_promotes_and_a_trickle_or_one_long_message_does_not)
 	cr_assert(path_of(&a, &b) == UCM_RDM_PATH_RC && a.pipes.qps == 1 && b.pipes.qps == 1);
 }
 
+Test(connections, a_second_long_message_promotes_however_long_the_first_took)
+{
+	allow_connections(4, 0);
+	for (int i = 0; i < 2; i++) {
+		cr_assert_eq(path_of(&a, &b), UCM_RDM_PATH_UD);
+		post(&b, NULL, 0, 0, landing, sizeof(landing), NULL);
+		send_to(&a, peer_of(&a, &b), 0, sizeof(pattern), UCM_RDM_DELIVERY_COMPLETE, NULL);
+		run_for(10 * UCM_SECOND);
+	}
+	cr_assert_eq(path_of(&a, &b), UCM_RDM_PATH_RC);
+}
+
 Test(connections, no_message_waits_for_a_handshake)
 {
 	struct op recvs[50] = { 0 };
@@ -263,6 +275,16 @@ Test(connections, refusals_back_off)
 	cr_assert_eq(counted(b, messages_received), 1000);
 }
 
+Test(connections, qps_that_keep_failing_slowly_back_off_too)
+{
+	for (int i = 0; i < 40; i++) {
+		stream(&a, &b, 10, UCM_SECOND);
+		if (path_of(&a, &b) == UCM_RDM_PATH_RC)
+			pipe_break(&a.pipes, peer_of(&a, &b));
+	}
+	cr_assert(counted(a, conns_broken) > 5 && counted(a, conns_broken) < 15);
+}
+
 Test(connections, a_lack_of_qps_pauses_promotion_for_all_peers)
 {
 	b.pipes.connect_err = -ENOSPC;
@@ -417,6 +439,22 @@ Test(connections, whatever_keeps_rdma_from_a_message_it_is_pulled)
 	}
 }
 
+Test(connections, a_reader_stops_its_qp_before_it_gives_up_a_buffer_that_was_being_written)
+{
+	struct op read = { 0 };
+
+	connect_pair(&a, &b);
+	b.pipes.mute = true;
+	read_from(&a, &b, landing, LONG, 0, &read);
+	run_for(UCM_MSEC);
+	pipe_break(&b.pipes, peer_of(&b, &a));
+	while (a.pipes.regions)
+		run_for(1);
+	cr_assert_eq(a.pipes.qps, 0);
+	run_for(100 * UCM_MSEC);
+	expect_done(read, 0);
+}
+
 Test(connections, a_bad_range_for_rdma_fails_alone_and_spares_the_qp)
 {
 	struct op write = { 0 }, read = { 0 }, good = { 0 };
@@ -442,7 +480,7 @@ Test(connections, writes_keep_their_order_when_the_first_cannot_go_by_rdma)
 	write_to(&a, &b, pattern + 1, LONG, 0, &writes);
 	run_for(PIPE_DELAY / 2);
 	write_to(&a, &b, pattern + 2, LONG - 1, 0, &writes);
-	run_for(2 * PIPE_DELAY);
+	run_for(2 * PIPE_DELAY - 2); /* two have been declined, and the third not yet */
 	write_to(&a, &b, pattern + 3, LONG - 2, 0, &writes);
 	write_to(&a, &b, pattern, 8, 0, &writes);
 	post(&b, NULL, 0, 0, NULL, 0, &recv);

@@ -196,7 +196,7 @@ Test(delivery, a_full_queue_puts_off_sends_to_that_peer_alone)
 	inject(&a, &b, 0, 8);
 }
 
-Test(delivery, an_idle_peer_takes_under_200_bytes_and_no_timer)
+Test(delivery, an_idle_peer_takes_under_192_bytes_and_no_timer)
 {
 	const long peers = 20000;
 	long before;
@@ -210,7 +210,7 @@ Test(delivery, an_idle_peer_takes_under_200_bytes_and_no_timer)
 
 		cr_assert_eq(host_peer(&a.host, number, &peer), 0);
 	}
-	cr_assert_lt((heap.bytes - before) / peers, 200);
+	cr_assert_lt((heap.bytes - before) / peers, 192);
 }
 
 Test(delivery, bad_arguments_are_refused)

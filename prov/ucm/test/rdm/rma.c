@@ -242,10 +242,14 @@ Test(rma, a_close_waits_for_writes_and_a_dead_target_fails_them)
 {
 	struct op landed = { 0 }, doomed = { 0 };
 
+	acquaint(&a, &b);
 	acquaint(&a, &c);
 	c.deaf = true;
-	a.lose = 1;
+	/* The RESULT is lost, and the copy of the write draws only an acknowledgement. */
+	b.lose = 1;
 	write_to(&a, &b, pattern, 8, 0, &landed);
+	ucm_rdm_receive(b.host.rdm, &a.host.number, a.last, a.last_len);
+	ucm_rdm_flush(b.host.rdm);
 	write_to(&a, &c, pattern, 8, 0, &doomed);
 	ucm_rdm_close(a.host.rdm);
 	run_for(RIG_KEEPALIVE);

@@ -257,9 +257,11 @@ static void fill(struct request *request, struct buffer *buffer,
                  uint8_t (*byte)(const struct request *, size_t))
 {
 	struct sim *sim = &request->call.from->world->sim;
+	size_t parts = request->call.from->world->bulk && chance(sim, 90)
+	                       ? 1
+	                       : choose_parts(sim, request->len);
 
-	buffer_new(sim, buffer, request->len,
-	           MAX(choose_parts(sim, request->len), request->kind == ATOMIC));
+	buffer_new(sim, buffer, request->len, MAX(parts, request->kind == ATOMIC));
 	for (size_t i = 0; byte && i < request->len; i++)
 		buffer->bytes[i] = byte(request, i);
 }
@@ -315,10 +317,11 @@ static int call_rma(struct request *request, struct ucm_rdm_rma *rma)
 	return err;
 }
 
-static void choose_request(struct sim *sim, struct request *request)
+static void choose_request(struct sim *sim, struct request *request, bool bulk)
 {
-	request->kind = chance(sim, 30) ? WRITE : choose(sim, 3);
-	request->len = chance(sim, 15) ? UCM_RDM_ORDER_MAX + choose(sim, 1000) : choose_len(sim);
+	request->kind = chance(sim, bulk ? 60 : 20) ? WRITE : choose(sim, 3);
+	request->len = chance(sim, bulk ? 50 : 10) ? UCM_RDM_ORDER_MAX + choose(sim, 1000)
+	                                           : choose_len(sim);
 	if (request->kind == ATOMIC)
 		request->len = MIN(request->len, UCM_RDM_ATOMIC_MAX);
 	/* Mostly near the start, so that they overlap. */
@@ -343,7 +346,7 @@ void rma_call(struct node *node, struct node *to)
 	if (!peer || world->request_count == REQUESTS_MAX)
 		return;
 	*request = (struct request){ .call = { node, to, peer, node->process, .request = true } };
-	choose_request(&world->sim, request);
+	choose_request(&world->sim, request, world->bulk);
 	rma.addr = request->addr;
 	rma.cookie = rma.key;
 	rma.data = ~rma.key;

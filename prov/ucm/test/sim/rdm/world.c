@@ -44,6 +44,11 @@ static void configure(struct world *world, struct node *node, uint32_t mtu)
 	node->qp_depth = 1U << choose(sim, 7);
 	node->rdma = chance(sim, 90);
 	node->signals = chance(sim, 75);
+	if (world->bulk) {
+		config->eager_size = MIN(config->eager_size, 64);
+		config->max_conns = MAX(config->max_conns, 1);
+		config->promote_after = 1;
+	}
 	if (world->weather == HOSTILE) {
 		config->max_unused = choose(sim, 3);
 		config->max_peers = choose(sim, 8);
@@ -59,7 +64,8 @@ static void begin(struct world *world)
 	world->weather = weather < 5 ? CALM : weather < 9 ? ROUGH : HOSTILE;
 	world->keepalive = world->weather == CALM ? 20000 : 1000U << choose(sim, 3);
 	world->shortage = chance(sim, 30) ? 20 : 0;
-	world->node_count = 2 + choose(sim, NODES_MAX - 1);
+	world->bulk = chance(sim, 25);
+	world->node_count = 2 + (world->bulk ? 0 : choose(sim, NODES_MAX - 1));
 	world->net = (struct net){
 		.sim = sim,
 		.receive = node_receive,
@@ -69,6 +75,9 @@ static void begin(struct world *world)
 	};
 	world->net.delay = (uint32_t)choose_time(sim, 11);
 	world->net.loss = losses[choose(sim, ARRAY_SIZE(losses) - (world->weather == CALM))];
+
+	if (world->bulk)
+		world->net.loss = MIN(world->net.loss, 5);
 	world->net.duplication = chance(sim, 50) ? 10 : 0;
 	world->cm_net = world->net;
 	world->cm_net.receive = conn_receive_cm;
@@ -219,7 +228,7 @@ void world_run(uint64_t seed, const uint8_t *script, size_t len, bool verbose, u
 	memset(&world, 0, offsetof(struct world, messages));
 	world.sim = sim_make(seed, script, len, verbose);
 	begin(&world);
-	if (chance(&world.sim, 50))
+	if (world.bulk || chance(&world.sim, 30))
 		warm_up(&world);
 	for (uint32_t steps = 1 + choose(&world.sim, STEPS_MAX); steps; steps--)
 		step(&world);

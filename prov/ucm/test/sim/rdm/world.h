@@ -210,6 +210,7 @@ struct world {
 	uint32_t request_count;
 	uint32_t call_count;
 	uint32_t qp_count;
+	bool bulk;              /* most operations can go by RDMA */
 	uint32_t request_share; /* per cent of calls */
 	uint32_t arrivals;
 	struct node nodes[NODES_MAX];
