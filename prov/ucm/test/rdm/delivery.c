@@ -196,21 +196,31 @@ Test(delivery, a_full_queue_puts_off_sends_to_that_peer_alone)
 	inject(&a, &b, 0, 8);
 }
 
-Test(delivery, an_idle_peer_takes_under_192_bytes_and_no_timer)
+/* Just past a power of two, where the tables are emptiest. The count includes malloc()'s word. */
+Test(delivery, a_peer_that_was_spoken_to_and_is_idle_takes_at_most_192_bytes_and_no_timer)
 {
-	const long peers = 20000;
-	long before;
+	const uint32_t peers = 16384 + 2;
+	long before, each;
 
 	acquaint(&a, &b);
-	cr_assert_eq(ucm_rdm_next_timer(a.host.rdm), UCM_NEVER);
-	cr_assert_null(rdm_peer_of(peer_of(&a, &b))->channel);
-	before = heap.bytes;
+	c.lose = 1;
+	inject(&c, &a, 0, 0);
+	host_stop(&c.host);
+	before = heap.bytes + heap.blocks * (long)sizeof(size_t);
 	for (uint32_t number = 10; number < 10 + peers; number++) {
-		struct ucm_rdm_peer *peer;
-
-		cr_assert_eq(host_peer(&a.host, number, &peer), 0);
+		/* The first packet of c, under another name */
+		memcpy(c.last + sizeof(struct ucm_rdm_wire_header) +
+		               sizeof(struct ucm_rdm_wire_hello),
+		       &number, sizeof(number));
+		post(&a, NULL, 0, 0, NULL, 0, NULL);
+		ucm_rdm_receive(a.host.rdm, &number, c.last, c.last_len);
+		run_for(100 * UCM_MSEC);
 	}
-	cr_assert_lt((heap.bytes - before) / peers, 192);
+	cr_assert_eq(counted(a, sessions), peers + 1);
+	cr_assert_eq(ucm_rdm_next_timer(a.host.rdm), UCM_NEVER);
+	each = (heap.bytes + heap.blocks * (long)sizeof(size_t) - before) / peers;
+	cr_log_info("%ld bytes", each);
+	cr_assert_leq(each, 192);
 }
 
 Test(delivery, bad_arguments_are_refused)

@@ -21,7 +21,6 @@
 #define CAP 16 /* connections of an endpoint */
 #define STEP_TIME (5 * UCM_MSEC)
 #define NEIGHBOURS 6
-#define IDLE_PEER_MAX 192 /* bytes */
 
 struct rank {
 	union {
@@ -229,10 +228,7 @@ static void all_to_all(uint32_t size)
 	for (uint32_t i = 0; i < size; i++)
 		check(job.ranks[i].sum + ucm_stir(i + 1) == sum, "each hears from each other once");
 	check(!job.counters[UCM_COUNT_rdm_invitations], "one all-to-all promotes nobody");
-	printf("idle peer: %.0f bytes, with all else that the engines hold\n",
-	       (double)heap.bytes / (double)messages);
-	check(size < 1024 || heap.bytes <= (long)(IDLE_PEER_MAX * messages),
-	      "an idle peer is small");
+
 	end();
 }
 
