@@ -332,35 +332,43 @@ static size_t heap_in_use(void)
 	return heap.uordblks + heap.hblkhd;
 }
 
-/* The server has an endpoint for each peer, and the client sends one message to each. */
+/* Sends one message to each of the next N peers, and returns the heap once they are idle. */
+static size_t peers_greet(void)
+{
+	for (unsigned int i = 0; i < opt.count; i++, path.peer++) {
+		CHECK(fi_send(path.ep, path.tx_buffer, opt.size, path.desc, path.peer, NULL));
+		for (path.sends_pending++; path.sends_pending;)
+			spin();
+	}
+	for (const double until = now_us() + IDLE_MS * 1e3; now_us() < until; sleep_ms(1))
+		progress();
+	return heap_in_use();
+}
+
+/* The server has an endpoint for each peer. The first N pay for what all of them share. */
 void test_peers(void)
 {
-	struct fid_ep **eps = zalloc(opt.count + 1, sizeof(struct fid_ep *));
-	size_t before = 0;
+	struct fid_ep **eps = zalloc(2 * (size_t)opt.count, sizeof(struct fid_ep *));
 	struct name name;
 
 	open_buffers();
 	open_endpoint();
-	for (unsigned int i = 0; i <= opt.count; i++) {
+	for (unsigned int i = 0; i < 2 * opt.count; i++) {
 		if (opt.server)
 			eps[i] = fabric_endpoint(fab.info, &path.av->fid);
 		fabric_swap_names(opt.server ? &eps[i]->fid : NULL, &name);
 		if (!opt.server)
 			address(&name);
 	}
-	/* The first peer pays for the address handle and the free lists. */
-	for (path.peer = 0; path.peer <= opt.count && !opt.server; path.peer++) {
-		CHECK(fi_send(path.ep, path.tx_buffer, opt.size, path.desc, path.peer, NULL));
-		for (path.sends_pending++; path.sends_pending;)
-			spin();
-		if (!path.peer)
-			before = heap_in_use();
+	if (!opt.server) {
+		double before;
+
+		path.peer = 0;
+		before = (double)peers_greet();
+		report("bytes", ((double)peers_greet() - before) / opt.count);
 	}
-	for (const double until = now_us() + IDLE_MS * 1e3; now_us() < until; sleep_ms(1))
-		progress();
-	report("bytes", ((double)heap_in_use() - (double)before) / opt.count);
 	control_barrier();
-	for (unsigned int i = 0; i <= opt.count && opt.server; i++)
+	for (unsigned int i = 0; i < 2 * opt.count && opt.server; i++)
 		CHECK(fi_close(&eps[i]->fid));
 	free(eps);
 	close_endpoint();

@@ -108,7 +108,7 @@ static const struct test {
 	{ "stream", test_stream, 10000, 128, "Sruygo", false },
 	{ "steps", test_steps, 256, 128, "Sruygo", false },
 	{ "first", test_first, 5, 128, "Sruygo", false },
-	{ "peers", test_peers, 128, 128, "y", false },
+	{ "peers", test_peers, 64, 128, "y", false },
 	{ "register", test_register, 200, 16, "e", false },
 	{ "reregister", test_reregister, 100, 16, "", false },
 };

@@ -123,6 +123,6 @@ RDM_ROWS = {
     ]),
     "rdm-cost": Row("what the native RDM endpoint spends", [
         Line("instructions, tagged 64 B: rxm", "instructions", STEPS, layered(STEPS, "rxm"), growth=0.7),
-        Line("heap bytes of an idle peer", "bytes", native("peers", 128), limit=256),
+        Line("heap bytes of an idle peer", "bytes", native("peers", 64), limit=256),
     ], rounds=1),
 }

@@ -14,22 +14,6 @@
 #include "util/os.h"
 #include "wq/send_check.h"
 
-/* Each format is a prefix of the next. */
-static void entry_write(const struct ucm_wr *wr, size_t size, void *out)
-{
-	((struct fi_cq_entry *)out)->op_context = wr->context;
-	if (size >= sizeof(struct fi_cq_msg_entry)) {
-		((struct fi_cq_msg_entry *)out)->flags = wr->flags;
-		((struct fi_cq_msg_entry *)out)->len = wr->len;
-	}
-	if (size >= sizeof(struct fi_cq_data_entry)) {
-		((struct fi_cq_data_entry *)out)->buf = wr->buf;
-		((struct fi_cq_data_entry *)out)->data = wr->data;
-	}
-	if (size >= sizeof(struct fi_cq_tagged_entry))
-		((struct fi_cq_tagged_entry *)out)->tag = wr->flags & FI_TAGGED ? wr->id : 0;
-}
-
 static void done_remove(struct ucm_swcq *swcq)
 {
 	struct ucm_wr *wr = STAILQ_FIRST(&swcq->done);
@@ -67,18 +51,16 @@ static inline ssize_t entries_take(struct ucm_cq *cq, void *buf, size_t count, f
 {
 	struct ucm_swcq *swcq = &cq->swcq;
 	const struct ucm_wr *wr;
-	size_t taken = 0;
+	struct ucm_cq_read read = { cq, buf, sources, count, 0 };
 
 	ucm_assert_held(&swcq->lock);
 	done_fill(swcq, MAX(count, 1));
-	for (; (wr = STAILQ_FIRST(&swcq->done)) && !wr->err && taken < count; taken++) {
-		entry_write(wr, cq->entry_size, (char *)buf + taken * cq->entry_size);
-		if (sources)
-			sources[taken] = wr->source;
+	while ((wr = STAILQ_FIRST(&swcq->done)) && !wr->err && read.taken < count) {
+		ucm_cq_read_add(&read, wr);
 		done_remove(swcq);
 	}
-	if (taken || (wr && !wr->err))
-		return (ssize_t)taken;
+	if (read.taken || (wr && !wr->err))
+		return (ssize_t)read.taken;
 	if (wr)
 		return -FI_EAVAIL;
 	deferred_frees_run(cq);
@@ -99,7 +81,6 @@ static inline ssize_t cq_readfrom(struct fid_cq *fid, void *buf, size_t count, f
 
 	if (count && !buf)
 		return ucm_fail(-FI_EINVAL, "no place for the completions");
-	ucm_sources_progress(&cq->sources);
 	ucm_swcq_lock_fast(&cq->swcq);
 	ret = entries_take(cq, buf, count, sources);
 	ucm_swcq_unlock_fast(&cq->swcq);
@@ -109,6 +90,43 @@ static inline ssize_t cq_readfrom(struct fid_cq *fid, void *buf, size_t count, f
 static ssize_t cq_read(struct fid_cq *fid, void *buf, size_t count)
 {
 	return cq_readfrom(fid, buf, count, NULL);
+}
+
+static __attribute__((noinline)) ssize_t written_take(struct ucm_cq *cq, void *buf, size_t count,
+                                                      fi_addr_t *sources)
+{
+	ssize_t ret;
+
+	ucm_swcq_lock_fast(&cq->swcq);
+	ret = entries_take(cq, buf, count, sources);
+	atomic_store_explicit(&cq->written, cq->swcq.done_count || cq->overrun,
+	                      memory_order_relaxed);
+	ucm_swcq_unlock_fast(&cq->swcq);
+	return ret;
+}
+
+/* For a CQ of RDM endpoints, whose entries mostly go straight from them to the reader. */
+static inline ssize_t sources_readfrom(struct fid_cq *fid, void *buf, size_t count,
+                                       fi_addr_t *sources)
+{
+	struct ucm_cq *cq = ucm_container_of(fid, struct ucm_cq, fid);
+	struct ucm_cq_read read = { cq, buf, sources, count, 0 };
+	const struct ucm_source *source;
+
+	if (count && !buf)
+		return ucm_fail(-FI_EINVAL, "no place for the completions");
+	ucm_lock_fast(&cq->sources.lock);
+	LIST_FOREACH(source, &cq->sources.all, link)
+		source->ops->read(source->ep, &read);
+	ucm_unlock_fast(&cq->sources.lock);
+	if (read.taken)
+		return (ssize_t)read.taken;
+	return cq->written ? written_take(cq, buf, count, sources) : -FI_EAGAIN;
+}
+
+static ssize_t sources_read(struct fid_cq *fid, void *buf, size_t count)
+{
+	return sources_readfrom(fid, buf, count, NULL);
 }
 
 /* From API 1.20 the entry ends with src_addr, which older headers lack. */
@@ -368,6 +386,17 @@ static struct fi_ops_cq cq_ops = {
 	.strerror = cq_strerror,
 };
 
+static struct fi_ops_cq sources_cq_ops = {
+	.size = sizeof(struct fi_ops_cq),
+	.read = sources_read,
+	.readfrom = sources_readfrom,
+	.readerr = cq_readerr,
+	.sread = cq_sread,
+	.sreadfrom = cq_sreadfrom,
+	.signal = cq_signal,
+	.strerror = cq_strerror,
+};
+
 static void send_check_run(struct ucm_task *task)
 {
 	ucm_send_check(&ucm_container_of(task, struct ucm_cq, send_check)->swcq);
@@ -425,7 +454,8 @@ int ucm_cq_open(struct fid_domain *domain, struct fi_cq_attr *attr, struct fid_c
 	}
 	if (attr->format == FI_CQ_FORMAT_UNSPEC)
 		attr->format = FI_CQ_FORMAT_CONTEXT;
-	cq->fid = (struct fid_cq){ { FI_CLASS_CQ, context, &cq_fid_ops }, &cq_ops };
+	cq->fid = (struct fid_cq){ { FI_CLASS_CQ, context, &cq_fid_ops },
+		                   cq->domain->ep_type == FI_EP_RDM ? &sources_cq_ops : &cq_ops };
 	cq->wait_obj = attr->wait_obj;
 	cq->entry_size = entry_sizes[attr->format];
 	cq->wait_fd = -1;

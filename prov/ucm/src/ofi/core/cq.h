@@ -22,6 +22,9 @@ struct ucm_cq {
 	atomic_size_t refs;
 	struct ucm_task send_check;
 	struct ucm_sources sources;
+	/* Set under the lock when a source leaves something to read. If clear, a read needs no
+	 * lock. */
+	atomic_bool written;
 
 	struct ucm_swcq swcq; /* its lock guards the rest */
 	int wait_fd;          /* an epoll set of the channel and the wake-up; -1 until asked for */
@@ -30,6 +33,37 @@ struct ucm_cq {
 	SLIST_HEAD(, ucm_deferred_free) deferred_frees;
 	struct ucm_error_log error_log;
 };
+
+/* A call of fi_cq_readfrom() that is under way. */
+struct ucm_cq_read {
+	const struct ucm_cq *cq;
+	void *buf;
+	fi_addr_t *sources; /* may be NULL */
+	size_t count;
+	size_t taken;
+};
+
+/* Gives the reader the entry of @wr. Each format is a prefix of the next. */
+static inline void ucm_cq_read_add(struct ucm_cq_read *read, const struct ucm_wr *wr)
+{
+	const size_t size = read->cq->entry_size;
+	void *out = (char *)read->buf + read->taken * size;
+
+	((struct fi_cq_entry *)out)->op_context = wr->context;
+	if (size >= sizeof(struct fi_cq_msg_entry)) {
+		((struct fi_cq_msg_entry *)out)->flags = wr->flags;
+		((struct fi_cq_msg_entry *)out)->len = wr->len;
+	}
+	if (size >= sizeof(struct fi_cq_data_entry)) {
+		((struct fi_cq_data_entry *)out)->buf = wr->buf;
+		((struct fi_cq_data_entry *)out)->data = wr->data;
+	}
+	if (size >= sizeof(struct fi_cq_tagged_entry))
+		((struct fi_cq_tagged_entry *)out)->tag = wr->flags & FI_TAGGED ? wr->id : 0;
+	if (read->sources)
+		read->sources[read->taken] = wr->source;
+	read->taken++;
+}
 
 int ucm_cq_open(struct fid_domain *domain, struct fi_cq_attr *attr, struct fid_cq **fid,
                 void *context);

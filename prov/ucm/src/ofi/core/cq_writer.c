@@ -62,10 +62,24 @@ bool ucm_cq_writer_refill(struct ucm_cq_writer *writer)
 	return writer->unreserved;
 }
 
+void ucm_cq_writer_commit(struct ucm_cq_writer *writer)
+{
+	struct ucm_swcq *swcq = &writer->cq->swcq;
+	const struct ucm_wr *entry;
+
+	ucm_swcq_lock_fast(swcq);
+	STAILQ_FOREACH(entry, &writer->written, link)
+		swcq->done_count++;
+	STAILQ_CONCAT(&swcq->done, &writer->written);
+	atomic_store_explicit(&writer->cq->written, true, memory_order_release);
+	ucm_swcq_unlock_fast(swcq);
+}
+
 void ucm_cq_writer_overrun(struct ucm_cq_writer *writer)
 {
 	ucm_swcq_lock(&writer->cq->swcq);
 	writer->cq->overrun = true;
+	writer->cq->written = true;
 	ucm_wakeup_raise(&writer->cq->swcq.wakeup);
 	ucm_swcq_unlock(&writer->cq->swcq);
 }

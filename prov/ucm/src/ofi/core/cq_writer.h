@@ -27,7 +27,6 @@ struct ucm_cq_writer {
 	struct ucm_wr_list spare;
 	size_t unreserved; /* among the spare ones */
 	struct ucm_wr_list written;
-	size_t written_count;
 };
 
 void ucm_cq_writer_init(struct ucm_cq_writer *writer, struct ucm_cq *cq);
@@ -59,7 +58,7 @@ static inline struct ucm_wr *ucm_cq_write(struct ucm_cq_writer *writer, void *co
 
 	STAILQ_REMOVE_HEAD(&writer->spare, link);
 	STAILQ_INSERT_TAIL(&writer->written, entry, link);
-	writer->written_count++;
+
 	entry->context = context;
 	entry->flags = flags;
 	entry->id = 0;
@@ -72,19 +71,32 @@ void ucm_cq_writer_overrun(struct ucm_cq_writer *writer);
 /* Makes @entry an error. @err is a positive errno, and @peer may be NULL. */
 void ucm_cq_entry_fail(struct ucm_wr *entry, int err, const struct ucm_addr *peer);
 
+void ucm_cq_writer_commit(struct ucm_cq_writer *writer);
+
 /* Lets readers see what was written. */
 static inline void ucm_cq_commit(struct ucm_cq_writer *writer)
 {
-	struct ucm_swcq *swcq;
+	if (!STAILQ_EMPTY(&writer->written))
+		ucm_cq_writer_commit(writer);
+}
 
-	if (!writer->written_count)
+/* Gives @read what was written, up to an error, unless earlier entries wait in the CQ. */
+static inline void ucm_cq_hand_over(struct ucm_cq_writer *writer, struct ucm_cq_read *read)
+{
+	struct ucm_wr *entry = STAILQ_FIRST(&writer->written);
+
+	if (!entry || writer->cq != read->cq || read->cq->written)
 		return;
-	swcq = &writer->cq->swcq;
-	ucm_swcq_lock_fast(swcq);
-	STAILQ_CONCAT(&swcq->done, &writer->written);
-	swcq->done_count += writer->written_count;
-	ucm_swcq_unlock_fast(swcq);
-	writer->written_count = 0;
+	for (; entry && !entry->err && read->taken < read->count;
+	     entry = STAILQ_FIRST(&writer->written)) {
+		ucm_cq_read_add(read, entry);
+		STAILQ_REMOVE_HEAD(&writer->written, link);
+		entry->len = entry->data = 0;
+		entry->buf = NULL;
+		entry->source = FI_ADDR_NOTAVAIL;
+		STAILQ_INSERT_HEAD(&writer->spare, entry, link);
+		writer->unreserved++;
+	}
 }
 
 /* NULL unless @status is an enum ucm_soft_status. */

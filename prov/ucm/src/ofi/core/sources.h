@@ -13,6 +13,7 @@
 #include "util/addr.h"
 #include "util/lock.h"
 
+struct ucm_cq_read;
 struct ucm_ep;
 struct ucm_region;
 
@@ -20,6 +21,8 @@ struct ucm_region;
 struct ucm_source_ops {
 	/* Does what is due, without blocking. */
 	void (*progress)(struct ucm_ep *ep);
+	/* The same for a read of a CQ, to which it may hand entries; see ucm_cq_hand_over(). */
+	void (*read)(struct ucm_ep *ep, struct ucm_cq_read *read);
 	/* The caller is about to sleep, so the endpoint's thread must take over now. */
 	void (*yield)(struct ucm_ep *ep);
 	/* @name has been removed from the address vector, where it was @addr. */

@@ -179,7 +179,7 @@ int ucm_rdm_on_transfer(void *host, void *handle, const struct ucm_rdm_transfer 
 	return 0;
 }
 
-static void send_complete(struct ucm_rdm_ep *ep, const struct ibv_wc *wc)
+static __attribute__((noinline)) void send_complete(struct ucm_rdm_ep *ep, const struct ibv_wc *wc)
 {
 	const uint32_t id = (uint32_t)wc->wr_id >> 1;
 	struct ucm_rdm_conn *conn = ep->conns.slots[ucm_rdm_conn_slot(id)];

@@ -99,8 +99,8 @@ static int recv_flags_check(const struct ucm_rdm_recv *recv, uint64_t flags)
 	return 0;
 }
 
-static inline int recv_start(struct ucm_rdm_ep *ep, struct ucm_rdm_recv *recv, fi_addr_t source,
-                             uint64_t flags)
+static inline __attribute__((always_inline)) int
+recv_start(struct ucm_rdm_ep *ep, struct ucm_rdm_recv *recv, fi_addr_t source, uint64_t flags)
 {
 	int err = 0;
 
@@ -112,7 +112,8 @@ static inline int recv_start(struct ucm_rdm_ep *ep, struct ucm_rdm_recv *recv, f
 		return err;
 	if (!ucm_cq_reserve(&ep->rx))
 		return -FI_ENOMEM;
-	recv->min_left = ep->min_multi_recv;
+	if (flags & FI_MULTI_RECV)
+		recv->min_left = ep->min_multi_recv;
 	if (!(flags & PEEK_FLAGS))
 		err = ucm_rdm_recv(ep->engine, recv);
 	else
@@ -122,9 +123,9 @@ static inline int recv_start(struct ucm_rdm_ep *ep, struct ucm_rdm_recv *recv, f
 	return err;
 }
 
-static ssize_t recv_post(struct fid_ep *fid, uint64_t kind, const struct iovec *iov, size_t count,
-                         fi_addr_t source, uint64_t tag, uint64_t ignore, void *context,
-                         uint64_t flags)
+static inline __attribute__((always_inline)) ssize_t
+recv_post(struct fid_ep *fid, uint64_t kind, const struct iovec *iov, size_t count,
+          fi_addr_t source, uint64_t tag, uint64_t ignore, void *context, uint64_t flags)
 {
 	struct ucm_rdm_ep *ep = ep_of(fid);
 	/* A peek or a discard uses no buffer, whatever it names. */
@@ -157,6 +158,13 @@ static ssize_t recv_post(struct fid_ep *fid, uint64_t kind, const struct iovec *
 	return err;
 }
 
+static ssize_t recv_any(struct fid_ep *fid, uint64_t kind, const struct iovec *iov, size_t count,
+                        fi_addr_t source, uint64_t tag, uint64_t ignore, void *context,
+                        uint64_t flags)
+{
+	return recv_post(fid, kind, iov, count, source, tag, ignore, context, flags);
+}
+
 ssize_t ucm_rdm_msg_cancel(fid_t fid, void *context)
 {
 	struct ucm_rdm_ep *ep = ucm_rdm_ep_of(ucm_ep_of(fid));
@@ -178,8 +186,8 @@ static inline uint64_t tx_flags(struct fid_ep *fid)
 static ssize_t msg_recvv(struct fid_ep *fid, const struct iovec *iov, void **desc, size_t count,
                          fi_addr_t source, void *context)
 {
-	return recv_post(fid, FI_MSG, iov, count, source, 0, 0, context,
-	                 ep_of(fid)->base.rx.op_flags);
+	return recv_any(fid, FI_MSG, iov, count, source, 0, 0, context,
+	                ep_of(fid)->base.rx.op_flags);
 }
 
 static ssize_t msg_recv(struct fid_ep *fid, void *buf, size_t len, void *desc, fi_addr_t source,
@@ -192,8 +200,8 @@ static ssize_t msg_recvmsg(struct fid_ep *fid, const struct fi_msg *msg, uint64_
 {
 	if (!msg)
 		return ucm_fail(-FI_EINVAL, "the message is NULL");
-	return recv_post(fid, FI_MSG, msg->msg_iov, msg->iov_count, msg->addr, 0, 0, msg->context,
-	                 flags);
+	return recv_any(fid, FI_MSG, msg->msg_iov, msg->iov_count, msg->addr, 0, 0, msg->context,
+	                flags);
 }
 
 static ssize_t msg_sendv(struct fid_ep *fid, const struct iovec *iov, void **desc, size_t count,
@@ -253,23 +261,23 @@ struct fi_ops_msg ucm_rdm_msg_calls = {
 static ssize_t tagged_recvv(struct fid_ep *fid, const struct iovec *iov, void **desc, size_t count,
                             fi_addr_t source, uint64_t tag, uint64_t ignore, void *context)
 {
-	return recv_post(fid, FI_TAGGED, iov, count, source, tag, ignore, context,
-	                 ep_of(fid)->base.rx.op_flags & ~FI_MULTI_RECV);
+	return recv_any(fid, FI_TAGGED, iov, count, source, tag, ignore, context,
+	                ep_of(fid)->base.rx.op_flags & ~FI_MULTI_RECV);
 }
 
 static ssize_t tagged_recv(struct fid_ep *fid, void *buf, size_t len, void *desc, fi_addr_t source,
                            uint64_t tag, uint64_t ignore, void *context)
 {
-	return tagged_recvv(fid, &(struct iovec){ buf, len }, NULL, 1, source, tag, ignore,
-	                    context);
+	return recv_post(fid, FI_TAGGED, &(struct iovec){ buf, len }, 1, source, tag, ignore,
+	                 context, ep_of(fid)->base.rx.op_flags & FI_COMPLETION);
 }
 
 static ssize_t tagged_recvmsg(struct fid_ep *fid, const struct fi_msg_tagged *msg, uint64_t flags)
 {
 	if (!msg)
 		return ucm_fail(-FI_EINVAL, "the message is NULL");
-	return recv_post(fid, FI_TAGGED, msg->msg_iov, msg->iov_count, msg->addr, msg->tag,
-	                 msg->ignore, msg->context, flags);
+	return recv_any(fid, FI_TAGGED, msg->msg_iov, msg->iov_count, msg->addr, msg->tag,
+	                msg->ignore, msg->context, flags);
 }
 
 static ssize_t tagged_send(struct fid_ep *fid, const void *buf, size_t len, void *desc,

@@ -8,10 +8,11 @@
 #include "ofi/rdm/route.h"
 #include "util/os.h"
 
-/* While packets keep coming, the clock is read once in this many polls. */
-#define POLLS_PER_CLOCK 16
+/* While packets keep coming on one path, the other and the clock are read once in this many polls.
+ */
+#define POLLS_PER_ROUND 8
 /* The thread gives the lock up after this many batches, so that a flood cannot keep it. */
-#define BATCHES_MAX 8
+#define BATCHES_MAX 16
 /* Nothing announces room on the UD QP, so the thread looks this often while the engine waits. */
 #define STARVED_PAUSE 200
 #define RECOVERY_PAUSE (20 * UCM_MSEC)
@@ -51,13 +52,9 @@ void ucm_rdm_on_transmit(void *host, struct ucm_rdm_peer *peer, void *buffer, si
 	ucm_packet_qp_send(&ep->qp, remote->route->ah->ah, peer->addr.qpn, buffer, len);
 }
 
-static int datagrams_receive(struct ucm_rdm_ep *ep)
+static __attribute__((noinline)) void datagrams_receive(struct ucm_rdm_ep *ep,
+                                                        const struct ibv_wc *wcs, int count)
 {
-	struct ibv_wc wcs[UCM_PACKET_BATCH];
-	const int count = ucm_packet_qp_poll(&ep->qp, wcs);
-
-	if (!count)
-		return 0;
 	for (int i = 0; i < count; i++) {
 		const struct ucm_rdm_sender sender = { &wcs[i],
 			                               ucm_packet_qp_grh(&ep->qp, &wcs[i]) };
@@ -70,11 +67,10 @@ static int datagrams_receive(struct ucm_rdm_ep *ep)
 			ucm_rdm_alias_welcome(ep);
 	}
 	ucm_packet_qp_repost(&ep->qp, wcs, count);
-	return count;
 }
 
 /* What the QP loses meanwhile, the engine sends again. */
-static void recover(struct ucm_rdm_ep *ep)
+static __attribute__((cold)) void recover(struct ucm_rdm_ep *ep)
 {
 	UCM_DEFER_CANCEL;
 
@@ -92,25 +88,38 @@ static void timers_run(struct ucm_rdm_ep *ep)
 		ucm_rdm_expire(ep->engine);
 }
 
-bool ucm_rdm_progress(struct ucm_rdm_ep *ep)
+static inline __attribute__((always_inline)) bool progress(struct ucm_rdm_ep *ep)
 {
+	const bool round = !(++ep->polls % POLLS_PER_ROUND);
+	struct ibv_wc wcs[UCM_PACKET_BATCH];
 	int count = 0;
 
 	ucm_assert_held(&ep->base.lock);
 	if (atomic_load_explicit(&ep->notices.any, memory_order_relaxed))
 		ucm_rdm_notices_run(ep);
-	if (ep->qp.broken)
-		recover(ep);
-	/* A datagram that is read before the RC packets that it followed has to be sent again. */
+	/* RC comes first: a datagram that overtakes the packets before it has to be sent again. */
 	if (ep->conns.cq)
 		count = ucm_rdm_conns_poll(ep);
-	if (count < UCM_PACKET_BATCH)
-		count += datagrams_receive(ep);
+	if (!count || round) {
+		int datagrams;
+
+		if (ep->qp.broken)
+			recover(ep);
+		datagrams = ucm_packet_qp_poll(&ep->qp, wcs);
+		if (datagrams)
+			datagrams_receive(ep, wcs, datagrams);
+		count += datagrams;
+	}
 	ep->starved = false;
 	ucm_rdm_flush(ep->engine);
-	if (!count || !(++ep->busy_polls % POLLS_PER_CLOCK))
+	if (!count || round)
 		timers_run(ep);
-	return count >= UCM_PACKET_BATCH;
+	return count;
+}
+
+bool ucm_rdm_progress(struct ucm_rdm_ep *ep)
+{
+	return progress(ep);
 }
 
 static void arm(struct ibv_cq *cq, bool *armed)
@@ -172,6 +181,18 @@ static void source_progress(struct ucm_ep *base)
 	ucm_rdm_unlock(ep);
 }
 
+static void source_read(struct ucm_ep *base, struct ucm_cq_read *read)
+{
+	struct ucm_rdm_ep *ep = ucm_rdm_ep_of(base);
+
+	atomic_store_explicit(&ep->thread.polled, true, memory_order_relaxed);
+	ucm_rdm_lock(ep);
+	progress(ep);
+	ucm_cq_hand_over(&ep->tx, read);
+	ucm_cq_hand_over(&ep->rx, read);
+	ucm_rdm_unlock(ep);
+}
+
 static void source_yield(struct ucm_ep *base)
 {
 	struct ucm_rdm_ep *ep = ucm_rdm_ep_of(base);
@@ -203,6 +224,7 @@ static void source_region_closed(struct ucm_ep *base, const struct ucm_region *r
 
 const struct ucm_source_ops ucm_rdm_source_ops = {
 	.progress = source_progress,
+	.read = source_read,
 	.yield = source_yield,
 	.name_removed = source_name_removed,
 	.region_closed = source_region_closed,

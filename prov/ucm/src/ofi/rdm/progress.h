@@ -7,7 +7,7 @@
 
 extern const struct ucm_source_ops ucm_rdm_source_ops;
 
-/* Does what is due, without waiting. Returns whether there may be more packets. */
+/* Does what is due, without waiting. Returns false if it has found every queue empty. */
 bool ucm_rdm_progress(struct ucm_rdm_ep *ep);
 /*
  * Hands the endpoint to its thread: does what is due, and sees that the next packet makes the

@@ -96,7 +96,7 @@ struct ucm_rdm_ep {
 
 	bool armed;   /* the next packet makes the channel readable, or already has */
 	bool starved; /* the engine waits for room on the UD QP */
-	unsigned int busy_polls;
+	unsigned int polls;
 	uint64_t recover_at;
 	int probe_fd; /* the TCP listener */
 
