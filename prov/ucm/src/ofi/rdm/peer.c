@@ -257,8 +257,7 @@ void ucm_rdm_on_trace(void *host, struct ucm_rdm_peer *peer,
 	ucm_stats_rdm_peer(ep->stats, status, &name, ucm_now());
 	if (!status->timeouts)
 		return;
-	/* A failed send is noticed here, as few are signalled and nothing waits for them. */
-	ucm_packet_qp_reclaim(&ep->qp);
+	/* A UD QP takes a new key only on its way through INIT. */
 	if (ep->qp.pkey_index != ucm_dev_pkey_index(ep->qp.dev))
 		ep->qp.broken = true;
 	ucm_rdm_route_doubt(remote->route, status->timeouts);

@@ -84,8 +84,11 @@ static void timers_run(struct ucm_rdm_ep *ep)
 {
 	const uint64_t due = ucm_rdm_next_timer(ep->engine);
 
-	if (due != UCM_NEVER && due <= ucm_now())
-		ucm_rdm_expire(ep->engine);
+	if (due == UCM_NEVER || due > ucm_now())
+		return;
+	/* A failed send stops the send queue, and is noticed only here: nothing waits for sends. */
+	ucm_packet_qp_reclaim(&ep->qp);
+	ucm_rdm_expire(ep->engine);
 }
 
 static inline __attribute__((always_inline)) bool progress(struct ucm_rdm_ep *ep)
