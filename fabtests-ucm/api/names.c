@@ -37,7 +37,8 @@ static void connect_forms(enum form server, enum form client)
 	peer.len = format_size(request->addr_format);
 	CHECK_EQ(request->src_addrlen, peer.len);
 	CHECK_EQ(request->dest_addrlen, peer.len);
-	if (server == ANY_IPV4 && strcmp(p.server.info->nic->link_attr->network_type, "InfiniBand"))
+	if (server == ANY_IPV4 &&
+	    strcmp(p.server.info->nic->link_attr->network_type, "InfiniBand") != 0)
 		CHECK_EQ(request->addr_format, FI_SOCKADDR_IN);
 	p.server_ep = ep_open(&p.server, request);
 	OK(fi_accept(p.server_ep, NULL, 0));
@@ -172,8 +173,10 @@ TEST(a_forked_child_keeps_no_port_bound)
 	for (int round = 0; round < 3; round++) {
 		const pid_t child = fork();
 
-		while (!child)
-			pause();
+		if (!child) {
+			for (;;)
+				pause();
+		}
 		CHECK(child > 0);
 		CLOSE(pep);
 		pep = listen_on(&node, &name);

@@ -37,10 +37,11 @@ lint_manuals() {
 	sources -path 'man/*.[1-9]' | xargs mandoc -T lint -W warning
 }
 
-# lint_clang_tidy BUILD-DIR
+# lint_clang_tidy BUILD-DIR [NODES]: the analyzer explores so many nodes of each function.
 lint_clang_tidy() {
 	local flags
 	read -ra flags <<<"$(pkg-config --cflags libfabric libibverbs criterion ompi-c)"
+	flags+=(-Xclang -analyzer-config -Xclang "max-nodes=${2-225000}")
 	sources -name '*.c' | xargs -P "$(nproc)" -I {} clang-tidy --quiet {} -- -std=c11 \
 		-D_GNU_SOURCE -DHASH_NONFATAL_OOM=1 -I"$1" -Iinclude -Iprov/ucm/src "${flags[@]}" 2>&1 |
 		sed '/^[0-9]* warnings\? generated\.$/d'

@@ -273,11 +273,13 @@ static struct ucm_stats_connection *row_for(struct ucm_stats *stats, uint32_t sl
 static void lookup_evict(struct ucm_stats *stats, uint32_t slot)
 {
 	const uint32_t to = stats->fixed->header.connection_count;
-	struct ucm_stats_connection *row = row_for(stats, to);
+	const struct ucm_stats_connection moved = stats->rows[slot];
+	struct ucm_stats_connection *row;
 
-	if (row)
-		*row = stats->rows[slot];
 	stats->rows[slot].state = 0;
+	row = row_for(stats, to);
+	if (row)
+		*row = moved;
 	for (size_t i = 0; i < LOOKUPS; i++) {
 		if (stats->lookups[i].row == slot)
 			stats->lookups[i].row = row ? to : NO_ROW;

@@ -27,6 +27,7 @@ static size_t page_capacity(void)
 
 static struct page *page_next(void)
 {
+	const int flags = MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE;
 	void *mapping;
 
 	if (pages_left) {
@@ -34,8 +35,7 @@ static struct page *page_next(void)
 		return (void *)((char *)current + page_size());
 	}
 	/* cppcheck-suppress invalidFunctionArg */
-	mapping = mmap(NULL, PAGES_PER_MAPPING * page_size(), PROT_READ | PROT_WRITE,
-	               MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+	mapping = mmap(NULL, PAGES_PER_MAPPING * page_size(), PROT_READ | PROT_WRITE, flags, -1, 0);
 	if (mapping == MAP_FAILED)
 		return NULL;
 	/* Mappings merge, and a huge page would fill in what was given back. */
