@@ -59,7 +59,7 @@ static void grow_window(const struct ucm_rdm *rdm, struct rdm_channel *channel, 
 	}
 }
 
-static void retire(struct ucm_rdm *rdm, struct rdm_channel *channel, uint32_t ack)
+void ucm_rdm_retire(struct ucm_rdm *rdm, struct rdm_channel *channel, uint32_t ack)
 {
 	struct rdm_peer *peer = channel->peer;
 	struct rdm_item *item;
@@ -108,7 +108,7 @@ void ucm_rdm_take_ack(struct ucm_rdm *rdm, struct rdm_channel *channel,
 	struct rdm_item *item;
 
 	if (packet->ack != channel->peer->unacked)
-		retire(rdm, channel, packet->ack);
+		ucm_rdm_retire(rdm, channel, packet->ack);
 	if (!(packet->flags & (UCM_RDM_F_NACK | UCM_RDM_F_REFUSED)) ||
 	    packet->ack == channel->highest)
 		return;

@@ -181,8 +181,8 @@ struct rdm_conn {
 /* The receives that agree in what they ignore. A message is looked up once for each pattern. */
 struct rdm_pattern {
 	struct rdm_pattern *next;
-	uint64_t mask; /* the bits of the tag that count */
-	size_t posted;
+	uint64_t mask;       /* the bits of the tag that count */
+	size_t hashed;       /* receives */
 	size_t indexed;      /* unexpected messages that can be found by this pattern */
 	uint64_t indexed_to; /* the order of the newest of them */
 	bool directed;
@@ -192,17 +192,19 @@ struct rdm_pattern {
 struct rdm_recv {
 	struct ucm_queue_node node;
 	TAILQ_ENTRY(rdm_recv) entry;
-	struct rdm_pattern *pattern; /* NULL unless it is posted */
+	struct rdm_pattern *pattern; /* NULL unless it is hashed */
 	struct rdm_peer *peer;
 	uint64_t order;
 	void *context;
 	uint64_t cookie;
 	uint64_t tag;
+	uint64_t mask; /* the bits of the tag that count */
 	uint64_t size;
 	uint64_t used;
 	uint64_t min_left; /* UINT64_MAX unless it is a multi-receive */
 	uint32_t filling;  /* matched messages that have not completed */
 	bool tagged;
+	bool posted;
 	bool cancelled;
 	bool by_context; /* @context_node is in use */
 	struct iovec iov[UCM_RDM_IOV_MAX];
@@ -361,6 +363,7 @@ struct ucm_rdm {
 
 	struct rdm_class classes[2];
 	TAILQ_HEAD(rdm_recvs, rdm_recv) posted; /* oldest first */
+	struct rdm_recv *unhashed; /* the oldest of them that is not hashed; no later one is */
 	struct rdm_inbounds claimed;
 	struct ucm_queues recv_queues;
 	struct ucm_queues inbound_queues;

@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
-/* The receiving half of the sequence. Only the next packet is taken, so none is ever held. */
+#include "rdm/receive.h"
+
 #include "rdm/ack.h"
-#include "rdm/channel.h"
 #include "rdm/conn.h"
 #include "rdm/inbound.h"
 #include "rdm/peer.h"
@@ -10,8 +10,6 @@
 #include "rdm/session.h"
 #include "rdm/target.h"
 #include "rdm/transmit.h"
-
-#define ACK_EVERY 16 /* packets */
 
 /* Returns false if the packet acknowledges what was never sent. */
 RDM_INLINE bool take_ack(struct ucm_rdm *rdm, struct rdm_peer *peer,
@@ -112,14 +110,7 @@ RDM_INLINE void take_in_order(struct ucm_rdm *rdm, struct rdm_channel *channel,
 		channel->peer->expected += packet->span;
 		channel->refusing = channel->gap = false;
 		channel->signals &= ~UCM_RDM_F_NACK;
-		channel->to_ack++;
-		/* A sender on RC asks when it needs an answer, and the channel's tick does the
-		 * rest. */
-		if ((packet->flags & UCM_RDM_F_ACK_NOW) ||
-		    (datagram && channel->to_ack >= ACK_EVERY))
-			ucm_rdm_channel_signal(rdm, channel, 0);
-		else if (datagram && !channel->waits[RDM_WAIT_ACK_DELAY])
-			ucm_rdm_channel_delay_ack(rdm, channel);
+		ucm_rdm_owe_ack(rdm, channel, packet->flags & UCM_RDM_F_ACK_NOW, datagram);
 	}
 }
 
@@ -171,12 +162,12 @@ RDM_INLINE void take(struct ucm_rdm *rdm, struct rdm_peer *peer,
 	}
 }
 
-void ucm_rdm_receive(struct ucm_rdm *rdm, const void *from, const void *datagram, size_t len)
+void ucm_rdm_receive_any(struct ucm_rdm *rdm, const void *from, const void *datagram, size_t len)
 {
 	struct ucm_rdm_packet packet;
 	struct rdm_peer *peer;
 	int drop = len > UCM_RDM_MTU_MAX ? UCM_COUNT_rdm_drop_length
-	                                 : ucm_rdm_decode_quickly(datagram, len, &packet);
+	                                 : ucm_rdm_decode(datagram, len, &packet);
 
 	rdm_count(rdm, packets_received);
 	if (drop) {
@@ -191,11 +182,11 @@ void ucm_rdm_receive(struct ucm_rdm *rdm, const void *from, const void *datagram
 }
 
 /* Sessions begin over UD, and so do the answers to one that has ended. */
-void ucm_rdm_conn_receive(struct ucm_rdm *rdm, const void *bytes, size_t len)
+void ucm_rdm_conn_receive_any(struct ucm_rdm *rdm, const void *bytes, size_t len)
 {
 	struct ucm_rdm_packet packet;
 	struct rdm_peer *peer;
-	int drop = ucm_rdm_decode_quickly(bytes, len, &packet);
+	int drop = ucm_rdm_decode(bytes, len, &packet);
 
 	rdm_count(rdm, packets_received);
 	if (drop) {

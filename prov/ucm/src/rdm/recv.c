@@ -19,13 +19,15 @@ RDM_INLINE int recv_new(struct ucm_rdm *rdm, const struct ucm_rdm_recv *args, bo
 	recv->context = args->context;
 	recv->cookie = args->cookie;
 	recv->tag = args->tag;
+	recv->mask = ucm_rdm_mask_of(args);
 	recv->size = MIN(size, UINT64_MAX - 1); /* below the min_left of a single receive */
 	recv->used = 0;
 	recv->min_left = multi ? MAX(args->min_left, 1) : UINT64_MAX;
 	recv->filling = 0;
 	recv->tagged = args->tagged;
-	recv->cancelled = false;
-	recv->iov[0].iov_base = NULL;
+	recv->posted = recv->cancelled = recv->by_context = false;
+	if (!args->iov_count)
+		recv->iov[0] = (struct iovec){ 0 };
 	ucm_iov_keep(recv->iov, args->iov, args->iov_count);
 	*result = recv;
 	return 0;
@@ -52,35 +54,42 @@ static void take_unexpected(struct ucm_rdm *rdm, struct rdm_recv *recv)
 	bool posted = true;
 
 	while (posted) {
-		struct rdm_inbound *inbound = ucm_rdm_find_unexpected(
-		        rdm, recv->tagged, recv->pattern, recv->peer, recv->tag);
+		struct rdm_inbound *inbound = ucm_rdm_find_unexpected(rdm, recv->tagged, recv->mask,
+		                                                      recv->peer, recv->tag);
 		uint64_t offset = recv->used, room;
 
 		if (!inbound)
 			return;
 		room = ucm_rdm_recv_reserve(rdm, recv, inbound->message.len);
-		posted = recv->pattern;
+		posted = recv->posted;
 		ucm_rdm_inbound_match(rdm, inbound, recv, offset, room);
 	}
 }
 
-int ucm_rdm_recv(struct ucm_rdm *rdm, const struct ucm_rdm_recv *args)
+static __attribute__((noinline)) int recv_any(struct ucm_rdm *rdm, const struct ucm_rdm_recv *args)
 {
-	struct rdm_pattern *pattern;
 	struct rdm_recv *recv;
-	int err;
+	int err = rdm->closing ? -ESHUTDOWN : recv_new(rdm, args, args->multi, &recv);
 
-	if (rdm->closing)
-		return -ESHUTDOWN;
-	pattern = ucm_rdm_pattern_get(rdm, args);
-	err = pattern ? recv_new(rdm, args, args->multi, &recv) : -ENOMEM;
 	if (err)
 		return err;
-	ucm_rdm_post(rdm, recv, pattern);
+	ucm_rdm_post(rdm, recv);
 	if (rdm->unexpected_count) {
 		take_unexpected(rdm, recv);
 		ucm_rdm_flush(rdm);
 	}
+	return 0;
+}
+
+/* The usual receive calls nothing. */
+int ucm_rdm_recv(struct ucm_rdm *rdm, const struct ucm_rdm_recv *args)
+{
+	struct rdm_recv *recv;
+
+	if (args->iov_count != 1 || args->multi || rdm->closing || rdm->unexpected_count ||
+	    !rdm->free_recvs.first || recv_new(rdm, args, false, &recv))
+		return recv_any(rdm, args);
+	ucm_rdm_post(rdm, recv);
 	return 0;
 }
 
@@ -126,16 +135,12 @@ static void discard(struct ucm_rdm *rdm, struct rdm_inbound *inbound)
 int ucm_rdm_peek(struct ucm_rdm *rdm, const struct ucm_rdm_recv *args, enum ucm_rdm_peek how,
                  struct ucm_rdm_message *message)
 {
-	struct rdm_pattern *pattern;
 	struct rdm_inbound *inbound;
 
 	if (rdm->closing)
 		return -ESHUTDOWN;
-	pattern = ucm_rdm_pattern_get(rdm, args);
-	if (!pattern)
-		return -ENOMEM;
-	inbound = ucm_rdm_find_unexpected(rdm, args->tagged, pattern, rdm_peer_of(args->peer),
-	                                  args->tag);
+	inbound = ucm_rdm_find_unexpected(rdm, args->tagged, ucm_rdm_mask_of(args),
+	                                  rdm_peer_of(args->peer), args->tag);
 	if (!inbound)
 		return -ENOMSG;
 	if (how == UCM_RDM_PEEK_CLAIM && ucm_rdm_claim(rdm, inbound, args->context))

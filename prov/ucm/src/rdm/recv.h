@@ -31,7 +31,7 @@ RDM_INLINE void ucm_rdm_recv_complete(struct ucm_rdm *rdm, struct rdm_recv *recv
                                       const struct ucm_rdm_message *message, uint64_t offset,
                                       uint64_t room, int err)
 {
-	bool done = !--recv->filling && !recv->pattern;
+	bool done = !--recv->filling && !recv->posted;
 	struct ucm_rdm_completion completion = {
 		.message = *message,
 		.context = recv->context,

@@ -5,36 +5,9 @@
 #include "rdm/target.h"
 #include "rdm/transmit.h"
 
-#define SMALL_COPY 256 /* bytes of data in a send from the free list */
-
 static bool is_request(const struct rdm_item *item)
 {
 	return item->op >= UCM_RDM_OP_WRITE && item->op <= UCM_RDM_OP_ATOMIC;
-}
-
-static inline struct rdm_send *send_new(struct ucm_rdm *rdm, size_t copy)
-{
-	bool large = copy > SMALL_COPY;
-	struct rdm_send *send =
-	        large ? malloc(sizeof(*send) + copy)
-	              : ucm_free_list_get(&rdm->free_sends, sizeof(*send) + SMALL_COPY);
-
-	if (send)
-		send->large = large;
-	return send;
-}
-
-struct rdm_send *ucm_rdm_send_new(struct ucm_rdm *rdm, size_t copy)
-{
-	return send_new(rdm, copy);
-}
-
-static inline void send_free(struct ucm_rdm *rdm, struct rdm_send *send)
-{
-	if (send->large)
-		free(send);
-	else
-		ucm_free_list_put(&rdm->free_sends, send);
 }
 
 bool ucm_rdm_send_register(struct ucm_rdm *rdm, const struct rdm_peer *peer, struct rdm_send *send,
@@ -73,7 +46,7 @@ bool ucm_rdm_send_finish(struct ucm_rdm *rdm, struct rdm_channel *channel, struc
 	} else if (err) {
 		rdm_count(rdm, messages_lost);
 	}
-	send_free(rdm, send);
+	ucm_rdm_send_free(rdm, send);
 	return reported;
 }
 
@@ -145,15 +118,12 @@ RDM_INLINE int start(struct ucm_rdm *rdm, struct rdm_peer *peer, struct rdm_send
 
 	if (!channel) {
 		ucm_rdm_send_deregister(rdm, send);
-		send_free(rdm, send);
+		ucm_rdm_send_free(rdm, send);
 		return -ENOMEM;
 	}
 	channel->request_count += request;
 	submit(rdm, channel, send);
-	if (request)
-		ucm_rdm_transmit(rdm, channel);
-	else
-		ucm_rdm_transmit_message(rdm, channel, send);
+	ucm_rdm_transmit(rdm, channel);
 	return 0;
 }
 
@@ -178,7 +148,7 @@ static inline struct rdm_send *message_new(struct ucm_rdm *rdm, const struct ucm
 	                rdm_peer_of(args->peer)->connected && rdm->actions.conn_transmit_signaled &&
 	                len <= rdm->config.eager_size && !args->fence;
 	bool copy = reported || signaled || args->inject;
-	struct rdm_send *send = send_new(rdm, copy ? len : 0);
+	struct rdm_send *send = ucm_rdm_send_new(rdm, copy ? len : 0);
 
 	if (!send)
 		return NULL;
@@ -203,7 +173,7 @@ static inline struct rdm_send *message_new(struct ucm_rdm *rdm, const struct ucm
 	return send;
 }
 
-int ucm_rdm_send(struct ucm_rdm *rdm, const struct ucm_rdm_send *args)
+int ucm_rdm_send_any(struct ucm_rdm *rdm, const struct ucm_rdm_send *args)
 {
 	struct rdm_peer *peer = rdm_peer_of(args->peer);
 	struct rdm_send *send;
@@ -288,7 +258,7 @@ static bool finish_item(struct ucm_rdm *rdm, struct rdm_channel *channel, struct
 void ucm_rdm_item_acked(struct ucm_rdm *rdm, struct rdm_channel *channel, struct rdm_item *item)
 {
 	if (rdm_is_eager(item) && rdm_send_of(item)->reported) {
-		send_free(rdm, rdm_send_of(item));
+		ucm_rdm_send_free(rdm, rdm_send_of(item));
 		return;
 	}
 	if (item->signaled && STAILQ_FIRST(&channel->signaled) == rdm_send_of(item))

@@ -5,9 +5,32 @@
 
 #include "rdm/channel.h"
 
+#define RDM_SMALL_COPY 256 /* bytes of data in a send from the free list */
+
 /* Has room to copy @copy bytes. The caller sets all but @large. NULL without memory. */
-struct rdm_send *ucm_rdm_send_new(struct ucm_rdm *rdm, size_t copy);
-/* Takes a new call and sends what it can. Without memory it frees @send, and gives -ENOMEM. */
+RDM_INLINE struct rdm_send *ucm_rdm_send_new(struct ucm_rdm *rdm, size_t copy)
+{
+	bool large = copy > RDM_SMALL_COPY;
+	struct rdm_send *send =
+	        large ? malloc(sizeof(*send) + copy)
+	              : ucm_free_list_get(&rdm->free_sends, sizeof(*send) + RDM_SMALL_COPY);
+
+	if (send)
+		send->large = large;
+	return send;
+}
+
+RDM_INLINE void ucm_rdm_send_free(struct ucm_rdm *rdm, struct rdm_send *send)
+{
+	if (send->large)
+		free(send);
+	else
+		ucm_free_list_put(&rdm->free_sends, send);
+}
+
+/* ucm_rdm_send() in every case. */
+int ucm_rdm_send_any(struct ucm_rdm *rdm, const struct ucm_rdm_send *args);
+/* Takes a new request and sends what it can. Without memory it frees @send, and gives -ENOMEM. */
 int ucm_rdm_send_start(struct ucm_rdm *rdm, struct rdm_peer *peer, struct rdm_send *send);
 /* Completes and frees @send, which is in no list. Returns whether it had been reported. */
 bool ucm_rdm_send_finish(struct ucm_rdm *rdm, struct rdm_channel *channel, struct rdm_send *send,

@@ -57,14 +57,6 @@ RDM_INLINE uint8_t *put_header(struct ucm_rdm *rdm, struct rdm_channel *channel,
 	return at;
 }
 
-/* Every header carries the acknowledgement, so none is owed after it. */
-static void note_ack_sent(struct rdm_channel *channel)
-{
-	channel->signals = 0;
-	channel->to_ack = 0;
-	channel->ack_now = false;
-}
-
 static void post(struct ucm_rdm *rdm, struct rdm_peer *peer, uint8_t *buffer, const uint8_t *end)
 {
 	rdm_count(rdm, packets_sent);
@@ -223,7 +215,7 @@ RDM_INLINE uint8_t *put_packet(struct ucm_rdm *rdm, struct rdm_channel *channel,
 	} else {
 		at = put_pieces(rdm, channel, buffer, flags, index, count);
 	}
-	note_ack_sent(channel);
+	ucm_rdm_note_ack_sent(channel);
 	if (index + count == item->span)
 		channel->next_item = STAILQ_NEXT(item, entry);
 	return at;
@@ -321,7 +313,7 @@ static bool transmit_datagrams(struct ucm_rdm *rdm, struct rdm_channel *channel)
 	if (channel->ack_now) {
 		if (!send_ack(rdm, channel, 0))
 			return false;
-		note_ack_sent(channel);
+		ucm_rdm_note_ack_sent(channel);
 	}
 	return true;
 }
@@ -361,30 +353,6 @@ RDM_INLINE uint8_t *get_conn_buffer(struct ucm_rdm *rdm, struct rdm_channel *cha
 	return buffer;
 }
 
-static inline void conn_post(struct ucm_rdm *rdm, const struct rdm_peer *peer, uint8_t *buffer,
-                             const uint8_t *end, bool signaled)
-{
-	rdm_count(rdm, packets_sent);
-	rdm_count(rdm, conn_packets_sent);
-	(signaled ? rdm->actions.conn_transmit_signaled : rdm->actions.conn_transmit)(
-	        rdm->host, peer->conn->handle, buffer, (size_t)(end - buffer));
-}
-
-/* Returns the flags for a packet of @count numbers, at whose end a completion may be @awaited. */
-RDM_INLINE uint16_t ask_on_conn(const struct ucm_rdm *rdm, struct rdm_channel *channel,
-                                struct rdm_item *item, uint32_t count, bool awaited)
-{
-	if (awaited && item->signaled) {
-		STAILQ_INSERT_TAIL(&channel->signaled, rdm_send_of(item), signaled_entry);
-		awaited = false;
-	}
-	channel->unasked += count;
-	if (channel->unasked < rdm->ask_every && !awaited)
-		return 0;
-	channel->unasked = 0;
-	return UCM_RDM_F_ACK_NOW;
-}
-
 /* RC loses nothing, so this sets no timer and does not count against the cap. */
 static inline void send_on_conn(struct ucm_rdm *rdm, struct rdm_channel *channel, uint8_t *buffer)
 {
@@ -403,14 +371,15 @@ static inline void send_on_conn(struct ucm_rdm *rdm, struct rdm_channel *channel
 	}
 	end = item->seq + index + count;
 	awaited = item->awaited && index + count == item->span;
-	flags = ask_on_conn(rdm, channel, item, count, awaited);
+	flags = ucm_rdm_ask_on_conn(rdm, channel, item, count, awaited);
 	if (channel->next != channel->highest)
 		rdm_count(rdm, packets_resent);
 	channel->next = end;
 	if (rdm_before(channel->highest, end))
 		channel->highest = end;
-	conn_post(rdm, channel->peer, buffer, put_packet(rdm, channel, buffer, flags, index, count),
-	          awaited && item->signaled);
+	ucm_rdm_conn_post(rdm, channel->peer, buffer,
+	                  put_packet(rdm, channel, buffer, flags, index, count),
+	                  awaited && item->signaled);
 }
 
 static inline bool transmit_on_conn(struct ucm_rdm *rdm, struct rdm_channel *channel)
@@ -433,10 +402,10 @@ static inline bool transmit_on_conn(struct ucm_rdm *rdm, struct rdm_channel *cha
 	}
 	if (channel->ack_now && (buffer = get_conn_buffer(rdm, channel, 0))) {
 		rdm_count(rdm, acks_sent);
-		conn_post(rdm, peer, buffer,
-		          put_header(rdm, channel, buffer, UCM_RDM_OP_ACK, 0, channel->next),
-		          false);
-		note_ack_sent(channel);
+		ucm_rdm_conn_post(
+		        rdm, peer, buffer,
+		        put_header(rdm, channel, buffer, UCM_RDM_OP_ACK, 0, channel->next), false);
+		ucm_rdm_note_ack_sent(channel);
 	}
 	return true;
 }
@@ -462,38 +431,6 @@ static bool transmit(struct ucm_rdm *rdm, struct rdm_channel *channel)
 void ucm_rdm_transmit(struct ucm_rdm *rdm, struct rdm_channel *channel)
 {
 	transmit(rdm, channel);
-}
-
-void ucm_rdm_transmit_message(struct ucm_rdm *rdm, struct rdm_channel *channel,
-                              struct rdm_send *send)
-{
-	const struct rdm_peer *peer = channel->peer;
-	struct rdm_item *item = &send->item;
-	uint32_t seq = channel->next;
-	uint8_t *buffer, *at;
-	uint16_t flags;
-
-	if (!peer->connected || !peer->confirmed || peer->full || peer->route != RDM_ROUTE_READY ||
-	    channel->next_item != item || item->len + UCM_RDM_HEADROOM > peer->mtu ||
-	    seq - peer->unacked >= rdm->conn_window ||
-	    !(buffer = rdm->actions.conn_buffer(rdm->host, peer->conn->handle,
-	                                        item->len + UCM_RDM_HEADROOM))) {
-		transmit(rdm, channel);
-		return;
-	}
-	item->seq = seq;
-	item->span = 1;
-	item->room = peer->mtu - sizeof(struct ucm_rdm_wire_header);
-	/* An INVITE is all that could have been queued behind it, and this peer has a connection.
-	 */
-	channel->next_item = NULL;
-	channel->next = channel->highest = seq + 1;
-	flags = ask_on_conn(rdm, channel, item, 1, item->awaited);
-	at = put_message(send,
-	                 put_header(rdm, channel, buffer, item->op, flags | item->flags, seq));
-	note_ack_sent(channel);
-	ucm_iov_read(send->iov, 0, at, item->len);
-	conn_post(rdm, peer, buffer, at + item->len, item->signaled);
 }
 
 /* Peers that waited for the cap go first, or those with a stream under way would starve them. */

@@ -2,6 +2,7 @@
 #include "rdm/wire.h"
 
 #include "rdm/counters.h"
+#include "rdm/rdm.h"
 
 #define OF_MESSAGES UCM_RDM_FIELD_FLAGS
 
@@ -145,8 +146,14 @@ int ucm_rdm_decode(const void *datagram, size_t len, struct ucm_rdm_packet *pack
 		return UCM_COUNT_rdm_drop_version;
 	if (!header->op || header->op >= UCM_RDM_OP_END)
 		return UCM_COUNT_rdm_drop_op;
-	ucm_rdm_decode_header(header, packet);
-	packet->flags &= ~UCM_RDM_FIELD_FLAGS | ucm_rdm_shapes[packet->op].optional;
+	packet->op = header->op;
+	packet->flags = be16toh(header->flags) &
+	                (~UCM_RDM_FIELD_FLAGS | ucm_rdm_shapes[header->op].optional);
+	packet->dst.slot = be32toh(header->slot);
+	packet->dst.key = be32toh(header->key);
+	packet->seq = be32toh(header->seq);
+	packet->ack = be32toh(header->ack);
+	packet->span = 1;
 	at += sizeof(*header);
 	if (packet->flags & (UCM_RDM_F_HELLO | UCM_RDM_F_SPAN)) {
 		int drop = decode_extras(&at, end, packet);

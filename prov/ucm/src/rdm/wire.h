@@ -10,8 +10,6 @@
 #include <stdint.h>
 #include <string.h>
 
-#include "rdm/rdm.h"
-
 #define UCM_RDM_VERSION 1
 #define UCM_RDM_FEATURES 0U /* the optional parts of the protocol that this build has */
 #define UCM_RDM_SPAN_MAX 1024
@@ -179,18 +177,6 @@ static inline uint64_t ucm_rdm_take64(const uint8_t **at)
 	return be64toh(field);
 }
 
-static inline void ucm_rdm_decode_header(const struct ucm_rdm_wire_header *header,
-                                         struct ucm_rdm_packet *packet)
-{
-	packet->op = header->op;
-	packet->flags = be16toh(header->flags);
-	packet->dst.slot = be32toh(header->slot);
-	packet->dst.key = be32toh(header->key);
-	packet->seq = be32toh(header->seq);
-	packet->ack = be32toh(header->ack);
-	packet->span = 1;
-}
-
 static inline uint8_t *ucm_rdm_put32(uint8_t *at, uint32_t value)
 {
 	__be32 field = htobe32(value);
@@ -205,28 +191,6 @@ static inline uint8_t *ucm_rdm_put64(uint8_t *at, uint64_t value)
 
 	memcpy(at, &field, sizeof(field));
 	return at + sizeof(field);
-}
-
-/* As ucm_rdm_decode(), with a whole message of an open session inline. */
-static inline __attribute__((always_inline)) int
-ucm_rdm_decode_quickly(const void *datagram, size_t len, struct ucm_rdm_packet *packet)
-{
-	const uint16_t unusual =
-	        UCM_RDM_F_HELLO | UCM_RDM_F_SPAN | (UCM_RDM_FIELD_FLAGS & ~UCM_RDM_F_CQ_DATA);
-	const struct ucm_rdm_wire_header *header = datagram;
-	const uint8_t *at = datagram;
-
-	if (len < sizeof(*header) + 2 * sizeof(uint64_t) || len > UCM_RDM_EAGER_MAX ||
-	    header->version != UCM_RDM_VERSION || !ucm_rdm_is_message(header->op) ||
-	    (header->flags & htobe16(unusual)) || !header->key)
-		return ucm_rdm_decode(datagram, len, packet);
-	ucm_rdm_decode_header(header, packet);
-	at += sizeof(*header);
-	packet->tag = packet->op == UCM_RDM_OP_TAGGED ? ucm_rdm_take64(&at) : 0;
-	packet->data = packet->flags & UCM_RDM_F_CQ_DATA ? ucm_rdm_take64(&at) : 0;
-	packet->payload = at;
-	packet->len = packet->payload_len = len - (size_t)(at - (const uint8_t *)datagram);
-	return 0;
 }
 
 #endif
