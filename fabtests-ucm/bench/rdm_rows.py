@@ -58,6 +58,7 @@ def beside_all(title: str, figure: str, run: Run, gain: Optional[float] = 1,
 
 START = Run("ucm", "start", 16, method=job, settings=NATIVE)
 LAYERED = replace(START, settings=())
+RACE = replace(START, count=8)
 WHOLE = replace(START, arguments="whole 200")
 SETTLED = replace(START, arguments="qps 100")
 REPEAT = replace(START, arguments="repeat 50")
@@ -91,6 +92,11 @@ RDM_ROWS = {
         Line("first under rxm: verbs", "first_us", LAYERED, verbs(START), gain=1),
         Line("  with MPI_Init", "start_us", LAYERED, verbs(START), gain=1),
     ], rounds=5),
+    "race": Row("8 Open MPI ranks, each sending to each", [
+        Line(title, figure, RACE, verbs(RACE))
+        for title, figure in (("first exchange", "first_us"), ("a later one", "second_us"),
+                              ("locked memory of a rank", "locked_mib"))
+    ], rounds=1),
     "mpi-job": Row("16 ranks: an all-to-all, then 200 steps of halo exchange and allreduce", [
         *beside_all("whole job", "whole_us", WHOLE),
         *beside_all("one step", "step_us", WHOLE, None, None),
