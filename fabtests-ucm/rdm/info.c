@@ -105,6 +105,56 @@ TEST(a_domain_serves_rdm_or_the_other_types, .concurrent = true)
 	side_close(&side);
 }
 
+static bool finds_nothing(const struct fi_info *hints)
+{
+	struct fi_info *info;
+
+	return fi_getinfo(FI_VERSION(1, 17), NULL, NULL, 0, hints, &info) == -FI_ENODATA;
+}
+
+/* Open MPI 5 shares a domain between its tagged messages and its one-sided calls. */
+TEST(an_entry_describes_the_open_domain_that_it_names, .env = "FI_UCM_RDM=native",
+     .concurrent = true)
+{
+	const int all = FI_MR_VIRT_ADDR | FI_MR_ALLOCATED | FI_MR_PROV_KEY;
+	struct fi_info *hints = rdm_hints(client_adapter), *info;
+	struct side tagged, one_sided;
+	struct fid_domain foreign = { .fid.fclass = FI_CLASS_DOMAIN };
+
+	hints->caps = FI_TAGGED;
+	side_create(&tagged, info_for(fi_dupinfo(hints), NULL, NULL, 0));
+	hints->caps = FI_RMA;
+	hints->domain_attr->mr_mode = all;
+	side_create(&one_sided, info_for(fi_dupinfo(hints), NULL, NULL, 0));
+
+	hints->domain_attr->domain = tagged.node.domain;
+	info = info_for(fi_dupinfo(hints), NULL, NULL, 0);
+	CHECK(info->domain_attr->domain == tagged.node.domain);
+	CHECK(info->fabric_attr->fabric == tagged.node.fabric);
+	CHECK_EQ(info->domain_attr->mr_mode, 0);
+	fi_freeinfo(info);
+
+	hints->domain_attr->domain = &foreign;
+	info = info_for(fi_dupinfo(hints), NULL, NULL, 0);
+	CHECK(!info->domain_attr->domain);
+	fi_freeinfo(info);
+
+	hints->domain_attr->domain = one_sided.node.domain;
+	info = info_for(fi_dupinfo(hints), NULL, NULL, 0);
+	CHECK_EQ(info->domain_attr->mr_mode, all);
+	fi_freeinfo(info);
+	hints->domain_attr->mr_mode = FI_MR_ALLOCATED;
+	CHECK(finds_nothing(hints));
+	fi_freeinfo(hints);
+
+	hints = hints_for(FI_EP_MSG, client_adapter);
+	hints->domain_attr->domain = tagged.node.domain;
+	CHECK(finds_nothing(hints));
+	fi_freeinfo(hints);
+	side_close(&one_sided);
+	side_close(&tagged);
+}
+
 TEST(calls_out_of_order_are_refused, .concurrent = true)
 {
 	struct fid_ep *bare;

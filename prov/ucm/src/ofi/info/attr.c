@@ -7,6 +7,7 @@
 #include <string.h>
 
 #include "base/macros.h"
+#include "ofi/core/domain.h"
 #include "ofi/info/nic.h"
 #include "util/compat.h"
 #include "util/log.h"
@@ -354,6 +355,38 @@ static void software_mr_mode_narrow(struct fi_info *have, const struct fi_info *
 		*mode &= wanted;
 }
 
+/*
+ * A program reuses the open domain that an entry names, so the entry must describe it as it is.
+ * Open MPI 5 opens one for messages, with no MR mode, and then asks it for RMA.
+ */
+static const char *open_domain_narrow(const struct ep_type *type, struct fi_info *have)
+{
+	struct fi_domain_attr *attr = have->domain_attr;
+	const struct ucm_domain *domain;
+	int allowed;
+
+	if (!ucm_domain_port(attr->domain)) {
+		/* It may be rxm's, and its MR mode cannot be known. */
+		if (type->in_software)
+			attr->domain = NULL;
+		return NULL;
+	}
+	domain = ucm_domain_of(attr->domain);
+	NEED((domain->ep_type == FI_EP_RDM) == type->in_software,
+	     "domain, which is open for another type of endpoint,");
+	have->fabric_attr->fabric = &domain->fabric->fid;
+	if (!type->in_software || !(have->caps & (FI_RMA | FI_ATOMIC)))
+		return NULL;
+	allowed = attr->mr_mode == UCM_MR_BASIC ? UCM_MR_TARGET_MODE : attr->mr_mode;
+	NEED(!(domain->regions.mr_mode & UCM_MR_TARGET_MODE & ~allowed),
+	     "mr_mode, which must allow that of the open domain,");
+	if (allowed != domain->regions.mr_mode) {
+		NEED(attr->mr_mode != UCM_MR_BASIC, "mr_mode, which is not the open domain's,");
+		attr->mr_mode &= domain->regions.mr_mode | UCM_MR_SCALABLE;
+	}
+	return NULL;
+}
+
 static const char *mode_narrow(struct fi_info *have, const struct fi_info *want)
 {
 	const uint64_t allowed =
@@ -432,6 +465,8 @@ static int attr_fill(const struct ucm_port *port, const struct ep_type *type, ui
 		unmet = mr_mode_narrow(info, hints, version);
 	if (!unmet && !type->in_software)
 		unmet = mode_narrow(info, hints);
+	if (!unmet && info->domain_attr->domain)
+		unmet = open_domain_narrow(type, info);
 	if (unmet) {
 		ucm_info("%s, %s: the hint for %s cannot be met", port->name, type->name, unmet);
 		return -FI_ENODATA;
