@@ -6,7 +6,7 @@
 #define RDM_QKEY 0x78654322U
 
 static struct shim_verbs next;
-static struct ibv_qp *_Atomic last_ud_sender;
+static struct ibv_qp *_Atomic last_ud_sender, *_Atomic last_rc_sender;
 
 static uint64_t both(const struct duo *duo, const char *name)
 {
@@ -68,6 +68,31 @@ TEST(an_outage_of_9_s_loses_nothing, .on = TWO, .restore = link_up)
 		transfer(&duos[i].a, duos[i].a.peer, &duos[i].b, LARGE_SIZE);
 		duo_close(&duos[i]);
 	}
+}
+
+static int rc_send_noted(struct ibv_qp *qp, struct ibv_send_wr *wr, struct ibv_send_wr **bad)
+{
+	if (qp->qp_type == IBV_QPT_RC)
+		last_rc_sender = qp;
+	return next.post_send(qp, wr, bad);
+}
+
+/* The usual ack timeout, of 2.1 s, would be spent on every few lost packets. */
+TEST(a_connection_resends_soon_since_ud_is_behind_it, .env = RC_AT_ONCE, .needs = NEED_SOFT_ROCE,
+     .concurrent = true)
+{
+	struct ibv_qp_init_attr init;
+	struct ibv_qp_attr attr;
+	struct duo duo;
+
+	next = *shim_top();
+	shim_top()->post_send = rc_send_noted;
+	duo_open(&duo);
+	transfer(&duo.a, duo.a.peer, &duo.b, LARGE_SIZE);
+	CHECK(last_rc_sender);
+	OK(ibv_query_qp(last_rc_sender, &attr, IBV_QP_TIMEOUT, &init));
+	CHECK_EQ(attr.timeout, 14);
+	duo_close(&duo);
 }
 
 static int send_noted(struct ibv_qp *qp, struct ibv_send_wr *wr, struct ibv_send_wr **bad)

@@ -172,6 +172,7 @@ static void work_connect(struct ucm_agent_conn *conn)
 		.mtu = conn->qp_params.mtu,
 		.responder_resources = conn->qp_params.depth.responder,
 		.initiator_depth = conn->qp_params.depth.initiator,
+		.has_fallback = conn->has_fallback,
 	};
 	uint64_t cost;
 	int err;

@@ -71,6 +71,7 @@ struct ucm_agent_conn {
 	enum ucm_agent_conn_state state;
 	bool closed;
 	bool single_path;  /* refuses alternate paths; the owner sets it before connect or accept */
+	bool has_fallback; /* see struct ucm_qp_peer; set likewise */
 	unsigned int refs; /* the owner's, and one for each record of the engine */
 	uint32_t id;       /* 0 when the engine has no connection for it */
 	uint32_t qp_id;    /* the engine's id, kept from the move to RTS until the QP has stopped */

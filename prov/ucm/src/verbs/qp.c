@@ -16,6 +16,7 @@
 #define RNR_RETRY_FOR_EVER 7
 #define RNR_TIMER_640_US 12
 #define ACK_TIMEOUT_MIN 13     /* 34 ms */
+#define ACK_TIMEOUT_QUICK 14   /* 67 ms */
 #define ACK_TIMEOUT_DEFAULT 19 /* 2.1 s, as the verbs provider gets on RoCE */
 #define ACK_TIMEOUT_MAX 31
 
@@ -39,14 +40,23 @@ static uint64_t timeout_usec(uint8_t timeout)
 	return (UINT64_C(4096) << timeout) / 1000;
 }
 
+/* @least, or more if the subnet needs it: subnet_timeout bounds one way, and an ack needs two. */
+static uint8_t timeout_at_least(struct ucm_dev *dev, int least)
+{
+	return (uint8_t)MIN(MAX(least, ucm_dev_port_attr(dev).subnet_timeout + 1), ACK_TIMEOUT_MAX);
+}
+
+/* A loss that no later packet reveals stalls a QP for a whole timeout. */
+static struct retry_policy quick_policy(struct ucm_dev *dev)
+{
+	return (struct retry_policy){ timeout_at_least(dev, ACK_TIMEOUT_QUICK), RETRY_COUNT };
+}
+
 /* The shortest policy whose last resend comes after an outage of half the keepalive. */
 static struct retry_policy retry_policy(struct ucm_dev *dev)
 {
 	const uint64_t outage = ucm_settings()->keepalive * UCM_MSEC / 2;
-	/* subnet_timeout bounds one way, and an acknowledgement needs two. */
-	const int round_trip = ucm_dev_port_attr(dev).subnet_timeout + 1;
-	const int least = outage ? ACK_TIMEOUT_MIN : ACK_TIMEOUT_DEFAULT;
-	uint8_t timeout = (uint8_t)MIN(MAX(least, round_trip), ACK_TIMEOUT_MAX);
+	uint8_t timeout = timeout_at_least(dev, outage ? ACK_TIMEOUT_MIN : ACK_TIMEOUT_DEFAULT);
 
 	if (!outage)
 		return (struct retry_policy){ timeout, RETRY_COUNT_MAX };
@@ -90,7 +100,8 @@ int ucm_qp_init(struct ucm_dev *dev, struct ibv_qp *qp)
 
 int ucm_qp_start_rc(struct ucm_dev *dev, struct ibv_qp *qp, const struct ucm_qp_peer *peer)
 {
-	const struct retry_policy retry = retry_policy(dev);
+	const struct retry_policy retry =
+	        peer->has_fallback ? quick_policy(dev) : retry_policy(dev);
 	struct ibv_qp_attr attr = {
 		.qp_state = IBV_QPS_RTR,
 		.path_mtu = (enum ibv_mtu)peer->mtu,

@@ -14,6 +14,8 @@ struct ucm_qp_peer {
 	uint8_t mtu;
 	uint8_t responder_resources;
 	uint8_t initiator_depth;
+	bool has_fallback; /* a failure of the QP loses nothing, so it may resend and give up soon
+	                    */
 };
 
 /* Microseconds until an RC QP resends a packet that is not acknowledged, and until it gives up. */

@@ -263,6 +263,7 @@ static struct ucm_rdm_conn *conn_create(struct ucm_rdm_ep *ep, const void *cooki
 	ucm_task_init(&conn->task, ep->base.domain->agent, task_run);
 	ucm_agent_conn_init(&conn->agent_conn, ep->base.domain->agent, &agent_ops);
 	conn->agent_conn.single_path = true;
+	conn->agent_conn.has_fallback = true;
 	return conn;
 }
 
