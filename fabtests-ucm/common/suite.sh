@@ -66,6 +66,13 @@ bounded() {
 	timeout -k 10 "$limit" "$@"
 }
 
+# lossy PERCENT COMMAND...: for run_test in the VM. Packets between rxeA and rxeB are lost, each way.
+lossy() {
+	trap 'printf "qdisc del dev %s root\n" vA vB | tc -batch -' EXIT
+	printf 'qdisc replace dev %s root netem limit 100000 loss %s\n' vA "$1" vB "$1" | tc -batch -
+	"${@:2}"
+}
+
 # Starting a program is costly under emulation, so the functions that poll start none.
 mkfifo "$scratch/silent"
 pause() {
