@@ -127,9 +127,11 @@ static void agent_stop(struct ucm_agent *agent)
 		close(agent->kick_fd);
 	if (agent->lease_fd >= 0)
 		close(agent->lease_fd);
+	ucm_lock(&agent->lock);
 	if (agent->cm)
 		ucm_cm_destroy(agent->cm);
 	ucm_remote_ports_clear(agent);
+	ucm_unlock(&agent->lock);
 	if (agent->resolver)
 		ucm_resolver_destroy(agent->resolver);
 	if (agent->pool)
