@@ -236,6 +236,8 @@ void ucm_cm_set_port(struct ucm_cm *cm, uint16_t lid, uint8_t mtu);
  */
 void ucm_cm_receive(struct ucm_cm *cm, const struct ucm_cm_route *from, const void *datagram,
                     size_t len, uint64_t now);
+/* Whether @datagram is a PING or a PONG, after which no other is likely. */
+bool ucm_cm_is_keepalive(const void *datagram, size_t len);
 void ucm_cm_expire(struct ucm_cm *cm, uint64_t now);
 /* When ucm_cm_expire() next has work, or UCM_NEVER. Constant time. */
 uint64_t ucm_cm_next_timer(const struct ucm_cm *cm);

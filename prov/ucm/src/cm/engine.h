@@ -82,8 +82,9 @@ struct ucm_peer {
 	void *handle;
 	struct ucm_cm_route route;
 	uint32_t records;
-	uint32_t open; /* records in an open state, or still stopping */
-	uint8_t kind;  /* as its latest handshake showed */
+	uint32_t open;    /* records in an open state, or still stopping */
+	uint32_t awaited; /* messages that it has yet to answer */
+	uint8_t kind;     /* as its latest handshake showed */
 	struct ucm_rtt rtt;
 	uint64_t answered_at;
 	struct ucm_cm_window windows[UCM_WINDOWS];
@@ -123,6 +124,8 @@ struct ucm_cm {
 	struct ucm_rtt rtt; /* over all peers, for one that has no sample yet */
 	struct ucm_schedule schedules[UCM_WINDOWS];
 	uint32_t window_size;
+	uint32_t awaited_peers; /* that owe an answer */
+	uint32_t connected_peers;
 
 	struct ucm_hash listeners;
 	struct ucm_service_ports ports;

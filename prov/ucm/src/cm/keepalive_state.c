@@ -1,6 +1,10 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 #include "cm/keepalive_state.h"
 
+/* A process with this many peers pings them in batches, of about BATCH_PINGS at most. */
+#define MANY_PEERS 8
+#define BATCH_PINGS 64U
+
 static uint64_t share(const struct ucm_cm *cm, unsigned int divisor)
 {
 	return MAX(cm->config.keepalive * UCM_MSEC / divisor, UCM_MSEC);
@@ -32,12 +36,29 @@ static uint64_t shortest_silence(const struct ucm_cm *cm)
 	return longest_silence(cm) * 4 / 5;
 }
 
-/* The random spread keeps peers from pinging at once, so usually only one side of a pair does. */
+/*
+ * When to ping a peer that stays silent. The sides of a pair choose different times, so usually
+ * only one pings. A process with many peers goes first, at times that it shares among them, so that
+ * one wake-up serves a batch. The others keep to the last third of the range.
+ */
+static uint64_t ping_time(struct ucm_cm *cm, const struct ucm_peer *peer)
+{
+	const uint64_t earliest = peer->keepalive.heard_at + shortest_silence(cm);
+	const uint64_t spread = MIN(longest_silence(cm) - shortest_silence(cm), UINT32_MAX);
+	uint64_t step, time;
+
+	if (cm->connected_peers < MANY_PEERS)
+		return earliest + spread - ucm_random_below(&cm->random, spread / 3);
+	step = MAX(spread / 2 / howmany(cm->connected_peers, BATCH_PINGS * 2), 1);
+	time = earliest + ucm_random_below(&cm->random, spread / 2 - step + 1) + step;
+	/* Processes that shared these times would ping each other at once. */
+	return time - (time + cm->hash_key % step) % step;
+}
+
 static void arm_silence(struct ucm_cm *cm, struct ucm_peer *peer)
 {
 	const uint64_t least = shortest_silence(cm);
-	const uint64_t spread = MIN(longest_silence(cm) - least, UINT32_MAX);
-	uint64_t due = peer->keepalive.heard_at + least + ucm_random_below(&cm->random, spread);
+	uint64_t due = ping_time(cm, peer);
 
 	/*
 	 * A yes from data_arrived proves life only at the time of the call before, so ask twice in
@@ -183,6 +204,7 @@ void ucm_keepalive_add(struct ucm_cm *cm, struct ucm_cm_conn *conn)
 	peer->keepalive.digest += conn->id - conn->remote_id;
 	ucm_keepalive_must_compare(peer);
 	conn->ping_round = peer->keepalive.round;
+	cm->connected_peers += !other;
 	if (!other)
 		ucm_keepalive_rest(cm, peer);
 	else if (other->incarnation != conn->incarnation)
@@ -198,6 +220,7 @@ void ucm_keepalive_remove(struct ucm_cm *cm, struct ucm_cm_conn *conn)
 	peer->keepalive.digest -= conn->id - conn->remote_id;
 	ucm_keepalive_must_compare(peer);
 	if (!ucm_keepalive_any(peer)) {
+		cm->connected_peers--;
 		peer->keepalive.phase = UCM_KEEPALIVE_QUIET;
 		peer->keepalive.pings = 0;
 		ucm_timer_cancel(&cm->peer_timers, &peer->timer);

@@ -72,12 +72,23 @@ static uint64_t rtt_timeout(const struct ucm_rtt *rtt)
 	return rtt->mean + MAX(4 * rtt->deviation, rtt->mean / 2) + SLACK;
 }
 
+/*
+ * A process that awaits many peers is part of a job's start, in which each of them has as many to
+ * answer. Resending to them would only add to their work, unless other answers have been quick.
+ */
+static uint64_t first_contact_timeout(const struct ucm_cm *cm)
+{
+	const uint64_t timeout = FIRST_CONTACT * cm->awaited_peers;
+
+	return MAX(cm->rtt.mean ? MIN(timeout, 4 * rtt_timeout(&cm->rtt)) : timeout, FIRST_CONTACT);
+}
+
 static uint64_t peer_timeout(const struct ucm_cm *cm, const struct ucm_peer *peer)
 {
 	uint64_t timeout = rtt_timeout(peer->rtt.mean ? &peer->rtt : &cm->rtt);
 
 	if (!peer->rtt.mean)
-		timeout = MAX(timeout, FIRST_CONTACT);
+		timeout = MAX(timeout, first_contact_timeout(cm));
 	if (peer->kind == UCM_PEER_UDAPL)
 		timeout = MAX(timeout, UDAPL_FLOOR);
 	return MIN(timeout, TIMEOUT_MAX);
@@ -205,13 +216,17 @@ static void leave_window(struct ucm_cm *cm, struct ucm_cm_conn *conn, enum phase
 void ucm_retransmit_start(struct ucm_cm *cm, struct ucm_cm_conn *conn,
                           enum ucm_cm_window_kind window)
 {
+	ucm_assert(conn->outstanding.phase == IDLE);
 	conn->outstanding = (struct ucm_cm_outstanding){ .window = window };
+	cm->awaited_peers += !conn->peer->awaited++;
 	enter_window(cm, conn);
 }
 
 void ucm_retransmit_stop(struct ucm_cm *cm, struct ucm_cm_conn *conn)
 {
 	ucm_timer_cancel(&cm->conn_timers, &conn->timer);
+	if (conn->outstanding.phase != IDLE)
+		cm->awaited_peers -= !--conn->peer->awaited;
 	leave_window(cm, conn, IDLE);
 }
 

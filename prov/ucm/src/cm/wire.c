@@ -89,6 +89,16 @@ static bool carries_data(uint8_t op)
 	return op == UCM_OP_REQ || op == UCM_OP_REP || op == UCM_OP_REJ_USER;
 }
 
+bool ucm_cm_is_keepalive(const void *datagram, size_t len)
+{
+	__be16 op;
+
+	if (len < UCM_WIRE_HEADER)
+		return false;
+	memcpy(&op, (const uint8_t *)datagram + offsetof(struct wire_header, op), sizeof(op));
+	return be16toh(op) == UCM_OP_PING || be16toh(op) == UCM_OP_PONG;
+}
+
 static void read_addr(const struct wire_addr *addr, struct ucm_end *end)
 {
 	memcpy(end->gid, addr->gid, sizeof(end->gid));

@@ -324,3 +324,20 @@ Test(keepalive, keepalive_0_sets_no_timer)
 	reach(UCM_ESTABLISHED, false);
 	cr_expect_eq(ucm_cm_next_timer(rig.cm), UCM_NEVER);
 }
+
+Test(keepalive, a_process_with_many_peers_pings_them_in_batches_before_they_would)
+{
+	for (int i = 0; i < 100; i++) {
+		rig.far.cm_qpn++;
+		reach(UCM_ESTABLISHED, false);
+	}
+	cr_expect_leq(await("PING"), 4500 * UCM_MSEC);
+	/* The first seven came while the process had few peers. */
+	cr_expect_eq(logged("PING"), 93);
+}
+
+Test(keepalive, a_process_with_few_peers_waits_for_them_to_ping)
+{
+	reach(UCM_ESTABLISHED, true);
+	cr_expect_gt(await("PING"), 4600 * UCM_MSEC);
+}

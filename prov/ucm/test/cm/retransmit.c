@@ -321,3 +321,22 @@ Test(retransmit, strangers_hold_a_bounded_number_of_handles)
 	pass(3 * UCM_SECOND);
 	cr_expect_eq(rig.host->peers, 0);
 }
+
+Test(retransmit, a_first_contact_is_given_longer_while_many_peers_are_awaited)
+{
+	struct link *links[20];
+
+	for (size_t i = 0; i < ARRAY_SIZE(links); i++) {
+		struct ucm_cm_connect_attr attr = far_attr();
+
+		attr.route.qpn += i;
+		links[i] = begin_connect_with(&attr);
+	}
+	rig_log();
+	expect_between(await("REQ"), 600 * UCM_MSEC, 902 * UCM_MSEC);
+
+	for (size_t i = 0; i < ARRAY_SIZE(links); i++)
+		link_close(links[i]);
+	reach(UCM_REQ_SENT, true);
+	expect_between(await("REQ"), 30 * UCM_MSEC, 47 * UCM_MSEC);
+}
