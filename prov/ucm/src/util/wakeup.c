@@ -19,7 +19,8 @@ int ucm_wakeup_open(struct ucm_wakeup *wakeup, enum fi_wait_obj wait_obj)
 
 void ucm_wakeup_close(struct ucm_wakeup *wakeup)
 {
-	close(wakeup->fd);
+	if (wakeup->fd >= 0)
+		close(wakeup->fd);
 }
 
 void ucm_wakeup_raise(struct ucm_wakeup *wakeup)

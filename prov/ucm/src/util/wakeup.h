@@ -8,7 +8,7 @@
 
 /* Guarded by its queue's lock. */
 struct ucm_wakeup {
-	int fd;
+	int fd;                /* -1 for a queue that nothing can wait on */
 	unsigned int sleepers; /* in a blocking read */
 	bool wanted;           /* the application may be asleep on the descriptor itself */
 	bool raised;

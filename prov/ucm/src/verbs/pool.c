@@ -10,6 +10,7 @@
 #include "util/lock.h"
 #include "util/os.h"
 #include "util/settings.h"
+#include "verbs/bucket.h"
 #include "verbs/qp.h"
 
 #define DEFAULT_CAP 32
@@ -19,39 +20,21 @@
 #define GETS_PER_SPARE 8
 /* Spares are made only after this long without a get, so as not to slow a connection storm. */
 #define QUIET_TIME (100 * UCM_MSEC)
-
-TAILQ_HEAD(qp_list, ucm_qp);
-
-/* The idle QPs that have the same attributes. Guarded by the pool's lock. */
-struct ucm_bucket {
-	TAILQ_ENTRY(ucm_bucket) link;
-	struct ucm_qp_attr qp_attr;
-	struct qp_list ready;
-	struct qp_list dirty;
-	struct qp_list timewait;
-	size_t ready_count;
-	size_t idle_count; /* on any of the three lists */
-	size_t used_count;
-	size_t gets;
-	size_t unfit; /* gets that found a full pool, with every ready QP bound elsewhere */
-	size_t busy;  /* verbs calls in progress outside the lock */
-	bool starved; /* making a spare failed; cleared by the next get */
-};
+/* Those that the user did not ask for wait longer, since the host's other ranks may be in one. */
+#define QUIET_TIME_UNASKED UCM_SECOND
 
 struct ucm_pool {
 	struct ucm_dev *dev;
 	size_t cap;
-	bool fill; /* the user chose the cap, and so wants that many ready */
+	bool fill;           /* the user chose the cap, and so wants that many ready */
+	atomic_uint callers; /* of get and prepare, in a verbs call */
 	/* Computed at each unlock, for readers that take no lock. */
 	_Atomic uint64_t next_timer;
 	atomic_bool bare; /* demand is steady and no QP is ready */
 
 	struct ucm_lock lock; /* guards the rest; no other lock is taken under it */
 	pthread_cond_t not_busy;
-	TAILQ_HEAD(, ucm_bucket) buckets; /* the one last asked for comes first */
-	size_t ready_count;
-	size_t timewait_count;
-	uint64_t timewait_serial;
+	struct ucm_buckets buckets;
 	uint64_t last_get;
 	bool working; /* ucm_pool_work() is in a verbs call */
 	uint64_t works_ended;
@@ -70,13 +53,14 @@ int ucm_pool_create(struct ucm_dev *dev, struct ucm_pool **pool)
 	made->next_timer = UCM_NEVER;
 	ucm_lock_init(&made->lock, UCM_RANK_LEAF);
 	pthread_cond_init(&made->not_busy, NULL);
-	TAILQ_INIT(&made->buckets);
+	ucm_buckets_init(&made->buckets);
 	*pool = made;
 	return 0;
 }
 
 void ucm_pool_destroy(struct ucm_pool *pool)
 {
+	ucm_buckets_destroy(&pool->buckets);
 	pthread_cond_destroy(&pool->not_busy);
 	ucm_lock_destroy(&pool->lock);
 	free(pool);
@@ -181,40 +165,12 @@ static void bucket_end(struct ucm_pool *pool, struct ucm_bucket *bucket)
 		pthread_cond_broadcast(&pool->not_busy);
 }
 
-static void bucket_add(struct ucm_pool *pool, struct qp_list *list, struct ucm_qp *qp)
-{
-	TAILQ_INSERT_TAIL(list, qp, link);
-	qp->bucket->idle_count++;
-	if (list == &qp->bucket->ready) {
-		qp->bucket->ready_count++;
-		pool->ready_count++;
-	} else if (list == &qp->bucket->timewait) {
-		qp->timewait_serial = ++pool->timewait_serial;
-		pool->timewait_count++;
-	}
-}
-
-static struct ucm_qp *bucket_take(struct ucm_pool *pool, struct qp_list *list, struct ucm_qp *qp)
-{
-	if (!qp)
-		return NULL;
-	TAILQ_REMOVE(list, qp, link);
-	qp->bucket->idle_count--;
-	if (list == &qp->bucket->ready) {
-		qp->bucket->ready_count--;
-		pool->ready_count--;
-	} else if (list == &qp->bucket->timewait) {
-		pool->timewait_count--;
-	}
-	return qp;
-}
-
 static bool qp_reaches(const struct ucm_qp *qp, const uint8_t *dest)
 {
 	return !dest || !qp->bound || !memcmp(qp->dest, dest, sizeof(qp->dest));
 }
 
-static struct ucm_qp *qp_find(const struct qp_list *list, const uint8_t *dest)
+static struct ucm_qp *qp_find(const struct ucm_qp_list *list, const uint8_t *dest)
 {
 	struct ucm_qp *qp = TAILQ_FIRST(list);
 
@@ -224,9 +180,9 @@ static struct ucm_qp *qp_find(const struct qp_list *list, const uint8_t *dest)
 }
 
 /* Destroys the first QP of @list, dropping the lock meanwhile. False if there is none. */
-static bool bucket_shed(struct ucm_pool *pool, struct ucm_bucket *bucket, struct qp_list *list)
+static bool bucket_shed(struct ucm_pool *pool, struct ucm_bucket *bucket, struct ucm_qp_list *list)
 {
-	struct ucm_qp *qp = bucket_take(pool, list, TAILQ_FIRST(list));
+	struct ucm_qp *qp = ucm_bucket_take(&pool->buckets, list, TAILQ_FIRST(list));
 
 	if (!qp)
 		return false;
@@ -242,10 +198,10 @@ static bool bucket_shed(struct ucm_pool *pool, struct ucm_bucket *bucket, struct
 /* The bucket last asked for, if it may have more spares. */
 static struct ucm_bucket *bucket_in_demand(const struct ucm_pool *pool)
 {
-	struct ucm_bucket *bucket = TAILQ_FIRST(&pool->buckets);
+	struct ucm_bucket *bucket = TAILQ_FIRST(&pool->buckets.all);
 
 	if (!bucket || bucket->qp_attr.type != IBV_QPT_RC || bucket->starved ||
-	    pool->ready_count >= pool->cap)
+	    pool->buckets.ready_count >= pool->cap)
 		return NULL;
 	return bucket;
 }
@@ -259,7 +215,7 @@ static uint64_t spare_time(const struct ucm_pool *pool)
 	if (bucket &&
 	    ((pool->fill && bucket->idle_count + bucket->used_count < pool->cap) ||
 	     bucket->idle_count < MIN(bucket->gets / GETS_PER_SPARE, MIN(pool->cap, DEFAULT_CAP))))
-		return pool->last_get + QUIET_TIME;
+		return pool->last_get + (pool->fill ? QUIET_TIME : QUIET_TIME_UNASKED);
 	return UCM_NEVER;
 }
 
@@ -270,67 +226,21 @@ static bool is_bare(const struct ucm_pool *pool)
 	return bucket && bucket->gets >= GETS_PER_SPARE && !bucket->ready_count && !bucket->busy;
 }
 
-static struct ucm_bucket *bucket_with_dirty(const struct ucm_pool *pool)
-{
-	struct ucm_bucket *bucket;
-
-	TAILQ_FOREACH(bucket, &pool->buckets, link)
-		if (!TAILQ_EMPTY(&bucket->dirty))
-			break;
-	return bucket;
-}
-
 /* The bucket of the QP that has been in timewait longest, if too many are. */
 static struct ucm_bucket *bucket_over_timewait(const struct ucm_pool *pool)
 {
-	const struct ucm_qp *oldest = NULL;
-	const struct ucm_bucket *bucket;
-
-	if (pool->timewait_count <= MAX(pool->cap, TIMEWAIT_CAP_MIN))
+	if (pool->buckets.timewait_count <= MAX(pool->cap, TIMEWAIT_CAP_MIN))
 		return NULL;
-	TAILQ_FOREACH(bucket, &pool->buckets, link) {
-		const struct ucm_qp *qp = TAILQ_FIRST(&bucket->timewait);
-
-		if (qp && (!oldest || qp->timewait_serial < oldest->timewait_serial))
-			oldest = qp;
-	}
-	return oldest ? oldest->bucket : NULL;
+	return TAILQ_FIRST(&pool->buckets.timewait)->bucket;
 }
 
 static void pool_unlock(struct ucm_pool *pool)
 {
-	pool->next_timer =
-	        bucket_with_dirty(pool) || bucket_over_timewait(pool) ? 0 : spare_time(pool);
+	pool->next_timer = TAILQ_FIRST(&pool->buckets.with_work) || bucket_over_timewait(pool)
+	                           ? 0
+	                           : spare_time(pool);
 	pool->bare = is_bare(pool);
 	ucm_unlock(&pool->lock);
-}
-
-static bool attr_equal(const struct ucm_qp_attr *a, const struct ucm_qp_attr *b)
-{
-	return a->pd == b->pd && a->send_set == b->send_set && a->recv_set == b->recv_set &&
-	       a->srq == b->srq && a->type == b->type && !memcmp(&a->cap, &b->cap, sizeof(a->cap));
-}
-
-static struct ucm_bucket *bucket_find(struct ucm_pool *pool, const struct ucm_qp_attr *qp_attr)
-{
-	struct ucm_bucket *bucket;
-
-	TAILQ_FOREACH(bucket, &pool->buckets, link)
-		if (attr_equal(&bucket->qp_attr, qp_attr))
-			break;
-	if (bucket) {
-		TAILQ_REMOVE(&pool->buckets, bucket, link);
-	} else {
-		bucket = calloc(1, sizeof(*bucket));
-		if (!bucket)
-			return NULL;
-		bucket->qp_attr = *qp_attr;
-		TAILQ_INIT(&bucket->ready);
-		TAILQ_INIT(&bucket->dirty);
-		TAILQ_INIT(&bucket->timewait);
-	}
-	TAILQ_INSERT_HEAD(&pool->buckets, bucket, link);
-	return bucket;
 }
 
 /* Destroys one idle QP to free the adapter's resources. One in timewait is the last resort. */
@@ -338,11 +248,11 @@ static bool pool_give_way(struct ucm_pool *pool)
 {
 	struct ucm_bucket *bucket;
 
-	TAILQ_FOREACH(bucket, &pool->buckets, link)
+	TAILQ_FOREACH(bucket, &pool->buckets.all, link)
 		if (bucket_shed(pool, bucket, &bucket->dirty) ||
 		    bucket_shed(pool, bucket, &bucket->ready))
 			return true;
-	TAILQ_FOREACH(bucket, &pool->buckets, link)
+	TAILQ_FOREACH(bucket, &pool->buckets.all, link)
 		if (bucket_shed(pool, bucket, &bucket->timewait))
 			return true;
 	return false;
@@ -352,8 +262,9 @@ static bool pool_give_way(struct ucm_pool *pool)
 static int bucket_produce(struct ucm_pool *pool, struct ucm_bucket *bucket, const uint8_t *dest,
                           struct ucm_qp **out)
 {
-	struct ucm_qp *qp =
-	        pool->cap ? bucket_take(pool, &bucket->dirty, qp_find(&bucket->dirty, dest)) : NULL;
+	struct ucm_qp *qp = pool->cap ? ucm_bucket_take(&pool->buckets, &bucket->dirty,
+	                                                qp_find(&bucket->dirty, dest))
+	                              : NULL;
 	int err = 0;
 
 	bucket_begin(pool, bucket);
@@ -398,6 +309,14 @@ static int bucket_demand(struct ucm_pool *pool, struct ucm_bucket *bucket, const
 	}
 }
 
+/* A hardware CQ that has only idle QPs need not be polled. */
+static void qp_count_use(struct ucm_qp *qp, int change)
+{
+	qp->bucket->used_count += (size_t)change;
+	qp->send_hwcq->users += (unsigned int)change;
+	qp->recv_hwcq->users += (unsigned int)change;
+}
+
 int ucm_pool_get(struct ucm_pool *pool, const struct ucm_qp_attr *qp_attr, const uint8_t *dest,
                  struct ucm_qp **qp)
 {
@@ -406,7 +325,7 @@ int ucm_pool_get(struct ucm_pool *pool, const struct ucm_qp_attr *qp_attr, const
 	int err = 0;
 
 	ucm_lock(&pool->lock);
-	bucket = bucket_find(pool, qp_attr);
+	bucket = ucm_bucket_get(&pool->buckets, qp_attr);
 	if (!bucket) {
 		pool_unlock(pool);
 		return -ENOMEM;
@@ -414,15 +333,18 @@ int ucm_pool_get(struct ucm_pool *pool, const struct ucm_qp_attr *qp_attr, const
 	bucket->gets++;
 	bucket->starved = false;
 	pool->last_get = ucm_now();
-	*qp = bucket_take(pool, &bucket->ready, qp_find(&bucket->ready, dest));
+	*qp = ucm_bucket_take(&pool->buckets, &bucket->ready, qp_find(&bucket->ready, dest));
 	ucm_count(*qp || (pool->cap && qp_find(&bucket->dirty, dest)) ? &counters->pool_hits
 	                                                              : &counters->pool_misses);
 	if (!*qp) {
-		if (pool->ready_count >= pool->cap && bucket->unfit < bucket->ready_count)
+		if (pool->buckets.ready_count >= pool->cap && bucket->unfit < bucket->ready_count)
 			bucket->unfit++;
+		pool->callers++;
 		err = bucket_demand(pool, bucket, dest, qp);
+		pool->callers--;
 	}
-	bucket->used_count += !err;
+	if (!err)
+		qp_count_use(*qp, 1);
 	pool_unlock(pool);
 	return err;
 }
@@ -443,9 +365,13 @@ const struct ucm_qp_attr *ucm_pool_attr_of(const struct ucm_qp *qp)
 
 void ucm_pool_discard(struct ucm_pool *pool, struct ucm_qp *qp)
 {
-	qp_destroy(pool, &qp->bucket->qp_attr, qp);
+	struct ucm_bucket *bucket = qp->bucket;
+
 	ucm_lock(&pool->lock);
-	qp->bucket->used_count--;
+	qp_count_use(qp, -1);
+	bucket_begin(pool, bucket);
+	qp_destroy(pool, &bucket->qp_attr, qp);
+	bucket_end(pool, bucket);
 	pool_unlock(pool);
 	free(qp);
 }
@@ -453,8 +379,8 @@ void ucm_pool_discard(struct ucm_pool *pool, struct ucm_qp *qp)
 void ucm_pool_timewait(struct ucm_pool *pool, struct ucm_qp *qp)
 {
 	ucm_lock(&pool->lock);
-	qp->bucket->used_count--;
-	bucket_add(pool, &qp->bucket->timewait, qp);
+	qp_count_use(qp, -1);
+	ucm_bucket_add(&pool->buckets, &qp->bucket->timewait, qp);
 	pool_unlock(pool);
 }
 
@@ -462,47 +388,35 @@ void ucm_pool_recycle(struct ucm_pool *pool, struct ucm_qp *qp)
 {
 	ucm_lock(&pool->lock);
 	if (!qp->claims)
-		bucket_add(pool, &qp->bucket->dirty, bucket_take(pool, &qp->bucket->timewait, qp));
+		ucm_bucket_add(&pool->buckets, &qp->bucket->dirty,
+		               ucm_bucket_take(&pool->buckets, &qp->bucket->timewait, qp));
 	else if (!--qp->claims)
 		free(qp);
 	pool_unlock(pool);
 }
 
-static struct ucm_bucket *bucket_using(const struct ucm_pool *pool, const void *resource)
+void ucm_pool_evict(struct ucm_pool *pool, const void *resource)
 {
 	struct ucm_bucket *bucket;
 
-	TAILQ_FOREACH(bucket, &pool->buckets, link)
-		if (resource == bucket->qp_attr.send_set || resource == bucket->qp_attr.recv_set ||
-		    resource == bucket->qp_attr.srq)
-			break;
-	return bucket;
-}
-
-void ucm_pool_evict(struct ucm_pool *pool, const void *resource)
-{
-	TAILQ_HEAD(, ucm_bucket) emptied = TAILQ_HEAD_INITIALIZER(emptied);
-	struct ucm_bucket *bucket, *next;
-
 	ucm_lock(&pool->lock);
-	while ((bucket = bucket_using(pool, resource))) {
+	while ((bucket = ucm_bucket_using(&pool->buckets, resource))) {
 		bucket->starved = true;
 		if (bucket_shed(pool, bucket, &bucket->ready) ||
 		    bucket_shed(pool, bucket, &bucket->dirty) ||
 		    bucket_shed(pool, bucket, &bucket->timewait))
 			continue;
-		if (bucket->busy) {
+		if (bucket->busy)
 			ucm_cond_wait(&pool->not_busy, &pool->lock);
-		} else {
-			TAILQ_REMOVE(&pool->buckets, bucket, link);
-			TAILQ_INSERT_TAIL(&emptied, bucket, link);
-		}
+		else
+			ucm_bucket_free(&pool->buckets, bucket);
 	}
 	pool_unlock(pool);
-	for (bucket = TAILQ_FIRST(&emptied); bucket; bucket = next) {
-		next = TAILQ_NEXT(bucket, link);
-		free(bucket);
-	}
+}
+
+bool ucm_pool_is_awaited(const struct ucm_pool *pool)
+{
+	return pool->callers;
 }
 
 uint64_t ucm_pool_next_timer(const struct ucm_pool *pool)
@@ -517,7 +431,7 @@ static void bucket_stock(struct ucm_pool *pool, struct ucm_bucket *bucket)
 	if (bucket_produce(pool, bucket, NULL, &qp))
 		bucket->starved = true;
 	else
-		bucket_add(pool, &bucket->ready, qp);
+		ucm_bucket_add(&pool->buckets, &bucket->ready, qp);
 }
 
 void ucm_pool_prepare(struct ucm_pool *pool)
@@ -525,16 +439,40 @@ void ucm_pool_prepare(struct ucm_pool *pool)
 	if (!pool->bare)
 		return;
 	ucm_lock(&pool->lock);
+	pool->callers++;
 	if (is_bare(pool))
 		bucket_stock(pool, bucket_in_demand(pool));
+	pool->callers--;
 	pool_unlock(pool);
+}
+
+/*
+ * After many endpoints have closed, the few QPs that were kept may each hold a large hardware CQ.
+ * Spares that are made in their place share one.
+ */
+static bool bucket_pins_hwcqs(const struct ucm_bucket *bucket)
+{
+	const bool send_sparse = ucm_hwcq_set_is_sparse(bucket->qp_attr.send_set);
+	const bool recv_sparse = ucm_hwcq_set_is_sparse(bucket->qp_attr.recv_set);
+	const struct ucm_qp *qp;
+
+	if (bucket->idle_count != bucket->ready_count || !(send_sparse || recv_sparse))
+		return false;
+	TAILQ_FOREACH(qp, &bucket->ready, link)
+		if ((send_sparse && !qp->send_hwcq->users) ||
+		    (recv_sparse && !qp->recv_hwcq->users))
+			return true;
+	return false;
 }
 
 static void bucket_work(struct ucm_pool *pool, struct ucm_bucket *bucket)
 {
+	const bool had_dirty = !TAILQ_EMPTY(&bucket->dirty);
 	if (bucket == bucket_over_timewait(pool)) {
 		bucket_shed(pool, bucket, &bucket->timewait);
-	} else if (pool->ready_count < pool->cap) {
+	} else if (bucket->stale) {
+		bucket_shed(pool, bucket, &bucket->ready);
+	} else if (pool->buckets.ready_count < pool->cap) {
 		bucket_stock(pool, bucket);
 	} else if (bucket->unfit) {
 		/* Make room for a QP that is bound to a more recent destination. */
@@ -543,6 +481,8 @@ static void bucket_work(struct ucm_pool *pool, struct ucm_bucket *bucket)
 	} else {
 		bucket_shed(pool, bucket, &bucket->dirty);
 	}
+	if (had_dirty && bucket_pins_hwcqs(bucket))
+		ucm_bucket_renew(&pool->buckets, bucket);
 }
 
 void ucm_pool_work(struct ucm_pool *pool)
@@ -552,9 +492,9 @@ void ucm_pool_work(struct ucm_pool *pool)
 	ucm_lock(&pool->lock);
 	bucket = bucket_over_timewait(pool);
 	if (!bucket)
-		bucket = bucket_with_dirty(pool);
+		bucket = TAILQ_FIRST(&pool->buckets.with_work);
 	if (!bucket && spare_time(pool) <= ucm_now())
-		bucket = TAILQ_FIRST(&pool->buckets);
+		bucket = TAILQ_FIRST(&pool->buckets.all);
 	if (bucket) {
 		pool->working = true;
 		bucket_work(pool, bucket);

@@ -36,11 +36,11 @@ struct ucm_qp {
 	bool bound;
 	uint8_t dest[16];
 	/* Guarded by the pool's lock. */
-	uint64_t timewait_serial;
 	struct ucm_bucket *bucket;
 	/* 0, or for a QP being destroyed, the references of the destroyer and of timewait. */
 	unsigned int claims;
 	TAILQ_ENTRY(ucm_qp) link;
+	TAILQ_ENTRY(ucm_qp) timewait_link;
 };
 
 int ucm_pool_create(struct ucm_dev *dev, struct ucm_pool **pool);
@@ -75,6 +75,8 @@ void ucm_pool_evict(struct ucm_pool *pool, const void *resource);
  */
 void ucm_pool_prepare(struct ucm_pool *pool);
 
+/* Whether a caller of get or prepare is waiting for the adapter. Takes no lock. */
+bool ucm_pool_is_awaited(const struct ucm_pool *pool);
 /* When ucm_pool_work() next has something to do, or UCM_NEVER. Takes no lock. */
 uint64_t ucm_pool_next_timer(const struct ucm_pool *pool);
 /* Resets, destroys or makes one QP. For one background thread. */

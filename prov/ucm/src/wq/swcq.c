@@ -5,9 +5,12 @@
 #include <stdlib.h>
 
 #include "base/macros.h"
+#include "util/os.h"
 
 #define BATCH 32
 #define BLOCK_WRS 128
+/* Spare records are not worth freeing up to this many. */
+#define WRS_KEPT 1024
 #define DONE_LIMIT_MIN 1024
 
 struct ucm_wr_block {
@@ -30,10 +33,11 @@ int ucm_swcq_open(struct ucm_swcq *swcq, struct ucm_dev *dev, enum fi_wait_obj w
 	int err;
 
 	*swcq = (struct ucm_swcq){ .done_limit = MAX(size, DONE_LIMIT_MIN) };
-	err = ucm_wakeup_open(&swcq->wakeup, wait_obj);
+	swcq->wakeup.fd = -1;
+	err = wait_obj == FI_WAIT_NONE ? 0 : ucm_wakeup_open(&swcq->wakeup, wait_obj);
 	if (err)
 		return err;
-	err = ucm_hwcq_set_open(dev, wait_obj != FI_WAIT_NONE, &swcq->set);
+	err = ucm_hwcq_set_open(dev, wait_obj != FI_WAIT_NONE, &swcq->lock, &swcq->set);
 	if (err) {
 		ucm_wakeup_close(&swcq->wakeup);
 		return err;
@@ -71,6 +75,9 @@ void ucm_swcq_remove_wq(struct ucm_swcq *swcq, struct ucm_wq *wq)
 	if (wq->hh.tbl)
 		HASH_DEL(swcq->wqs, wq);
 	wq->hh.tbl = NULL;
+	/* A trim visits every record, so it waits for closes that could have used half of them. */
+	swcq->closed_wrs += wq->size;
+	swcq->trim_due = swcq->wr_count > WRS_KEPT && 2 * swcq->closed_wrs >= swcq->wr_count;
 }
 
 static inline struct ucm_wq *wq_find(const struct ucm_swcq *swcq, uint32_t qpn, bool receive)
@@ -84,16 +91,52 @@ static inline struct ucm_wq *wq_find(const struct ucm_swcq *swcq, uint32_t qpn, 
 
 bool ucm_swcq_grow(struct ucm_swcq *swcq)
 {
-	struct ucm_wr_block *block = malloc(sizeof(*block));
+	struct ucm_wr_block *block = calloc(1, sizeof(*block));
 
 	ucm_assert_held(&swcq->lock);
 	if (!block)
 		return false;
 	block->next = swcq->blocks;
 	swcq->blocks = block;
+	swcq->wr_count += BLOCK_WRS;
 	for (size_t i = 0; i < BLOCK_WRS; i++)
 		ucm_wr_put(swcq, &block->wrs[i]);
 	return true;
+}
+
+static bool block_is_spare(const struct ucm_wr_block *block)
+{
+	for (size_t i = 0; i < BLOCK_WRS; i++)
+		if (!block->wrs[i].marked)
+			return false;
+	return true;
+}
+
+/* Frees the blocks that hold only spare records. */
+static void blocks_trim(struct ucm_swcq *swcq)
+{
+	struct ucm_wr_block *block;
+	struct ucm_wr *wr;
+
+	STAILQ_FOREACH(wr, &swcq->spare, link)
+		wr->marked = true;
+	STAILQ_INIT(&swcq->spare);
+	swcq->spare_count = swcq->closed_wrs = 0;
+	swcq->trim_due = false;
+	for (struct ucm_wr_block **at = &swcq->blocks; (block = *at);) {
+		if (swcq->wr_count > WRS_KEPT && block_is_spare(block)) {
+			*at = block->next;
+			swcq->wr_count -= BLOCK_WRS;
+			free(block);
+			continue;
+		}
+		for (size_t i = 0; i < BLOCK_WRS; i++) {
+			if (block->wrs[i].marked)
+				ucm_wr_put(swcq, &block->wrs[i]);
+			block->wrs[i].marked = false;
+		}
+		at = &block->next;
+	}
 }
 
 static int status_error(enum ibv_wc_status status, bool receive)
@@ -266,43 +309,63 @@ static void shared_complete(struct ucm_swcq *swcq, const struct ibv_srq *srq,
 }
 
 /* Takes a batch of completions. Returns true if there may be more. */
-static inline bool hwcq_drain(struct ucm_swcq *swcq, const struct ucm_hwcq *hwcq)
+static inline bool hwcq_drain(struct ucm_swcq *swcq, struct ucm_hwcq *hwcq)
 {
-	const struct ibv_srq *srq;
 	struct ibv_wc wcs[BATCH];
 	int count;
 
-	if (!hwcq->reserved || (hwcq->shared && swcq->spare_count < BATCH && !ucm_swcq_grow(swcq)))
+	if (hwcq->srq && swcq->spare_count < BATCH && !ucm_swcq_grow(swcq))
 		return false;
 	count = ibv_poll_cq(hwcq->cq, BATCH, wcs);
-	if (count < 0)
-		swcq->poll_failed = true;
-	/* Read after the poll: the pool may have given this hardware CQ to another SRQ. */
-	srq = hwcq->srq;
+	if (count <= 0) {
+		swcq->poll_failed |= count < 0;
+		return false;
+	}
+	hwcq->completed_at = swcq->set.polled_at;
 	for (int i = 0; i < count; i++) {
-		if (!hwcq->shared)
+		if (hwcq->srq)
+			shared_complete(swcq, hwcq->srq, &wcs[i]);
+		else
 			own_complete(swcq, &wcs[i]);
-		else if (srq)
-			shared_complete(swcq, srq, &wcs[i]);
 	}
 	return count == BATCH;
 }
 
+/* A shared receive outlives the endpoint whose QP took it. */
+static inline bool hwcq_drain_if_used(struct ucm_swcq *swcq, struct ucm_hwcq *hwcq)
+{
+	return (atomic_load_explicit(&hwcq->users, memory_order_relaxed) || hwcq->srq) &&
+	       hwcq_drain(swcq, hwcq);
+}
+
 bool ucm_swcq_drain(struct ucm_swcq *swcq)
 {
+	struct ucm_hwcq_set *set = &swcq->set;
+	struct ucm_hwcq *hwcq;
 	bool more = false;
 
 	ucm_assert_held(&swcq->lock);
-	for (const struct ucm_hwcq *hwcq = swcq->set.hwcqs; hwcq; hwcq = hwcq->next)
-		more |= hwcq_drain(swcq, hwcq);
+	if (swcq->trim_due && !swcq->done_count)
+		blocks_trim(swcq);
+	if (set->count <= UCM_HWCQS_FEW) {
+		TAILQ_FOREACH(hwcq, &set->hwcqs, link)
+			more |= hwcq_drain_if_used(swcq, hwcq);
+		return more;
+	}
+	ucm_hwcq_set_choose(set, ucm_now());
+	SLIST_FOREACH(hwcq, &set->chosen, chosen_link)
+		more |= hwcq_drain_if_used(swcq, hwcq);
 	return more;
 }
 
 void ucm_swcq_drain_all(struct ucm_swcq *swcq)
 {
-	int left = swcq->set.dev->port.attr.max_cqe;
+	struct ucm_hwcq *hwcq;
 
-	/* No hardware CQ holds more. The bound keeps new traffic from holding the lock for ever. */
-	while (left > 0 && ucm_swcq_drain(swcq))
-		left -= BATCH;
+	ucm_assert_held(&swcq->lock);
+	TAILQ_FOREACH(hwcq, &swcq->set.hwcqs, link) {
+		/* The bound keeps new traffic from holding the lock for ever. */
+		for (int left = hwcq->cq->cqe; left > 0 && hwcq_drain(swcq, hwcq); left -= BATCH)
+			continue;
+	}
 }

@@ -19,7 +19,10 @@
 
 struct ucm_wr {
 	STAILQ_ENTRY(ucm_wr) link;
-	uint64_t id; /* the wr_id: rises through the software CQ's life, and is odd for a receive */
+	union {
+		uint64_t id;  /* the wr_id: rises through the CQ's life, and is odd for a receive */
+		uint64_t tag; /* of an entry that software wrote */
+	};
 	void *context;
 	uint64_t flags; /* for the entry; with FI_COMPLETION if success is to be reported */
 	size_t len;
@@ -30,6 +33,7 @@ struct ucm_wr {
 	struct ucm_ah *ah; /* of a datagram being sent */
 	uint32_t slot;     /* of a receive: its place in the queue, from 0 to size - 1 */
 	bool zero_write;   /* the provider's own zero-length write */
+	bool marked;       /* as spare, during a trim of the blocks */
 	int err;
 	enum ibv_wc_status status;
 	struct ucm_addr peer; /* set on error */
@@ -104,6 +108,9 @@ struct ucm_swcq {
 	struct ucm_wr_list spare;
 	size_t spare_count;
 	struct ucm_wr_block *blocks;
+	size_t wr_count;   /* in those blocks */
+	size_t closed_wrs; /* the sizes of the queues removed since the blocks were last trimmed */
+	bool trim_due;
 	uint64_t last_id;
 	bool poll_failed; /* until a read has reported it */
 	/* Drops errors that have no context: ofi_rxm dereferences that of every error entry. */
@@ -192,7 +199,8 @@ void ucm_wq_cancel_pending(struct ucm_wq *wq);
 /* Sees that ucm_send_check() runs soon. */
 void ucm_swcq_want_check(struct ucm_swcq *swcq);
 
-/* Takes a batch of completions from each hardware CQ. Returns true if there may be more. */
+/* Takes a batch from each hardware CQ that ucm_hwcq_set_choose() names. Returns true if there may
+ * be more. */
 bool ucm_swcq_drain(struct ucm_swcq *swcq);
 /* Takes at least every completion that the hardware CQs held at the call. */
 void ucm_swcq_drain_all(struct ucm_swcq *swcq);

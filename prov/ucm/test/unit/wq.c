@@ -52,9 +52,9 @@ static int poll_cq(struct ibv_cq *cq, int room, struct ibv_wc *wcs)
 static struct ibv_context context = {
 	.ops = { .post_send = post_send, .post_recv = post_recv, .poll_cq = poll_cq }
 };
-static struct ibv_cq cq = { .context = &context };
+static struct ibv_cq cq = { .context = &context, .cqe = LOG_MAX };
 static struct ibv_qp qp = { .context = &context, .qp_num = QPN };
-static struct ucm_hwcq hwcq = { .cq = &cq, .reserved = 1 };
+static struct ucm_hwcq hwcq = { .cq = &cq, .reserved = 1, .users = 1 };
 static struct ucm_dev dev = { .lock = UCM_LOCK_INITIALIZER(UCM_RANK_LEAF),
 	                      .port.attr.max_cqe = LOG_MAX };
 static struct ucm_swcq swcq;
@@ -80,7 +80,7 @@ static struct ucm_wq sq = { .size = SIZE, .ops = &send_ops }, rq = { .size = SIZ
 static void setup(void)
 {
 	cr_assert_eq(ucm_swcq_open(&swcq, &dev, FI_WAIT_NONE, 0), 0);
-	swcq.set.hwcqs = &hwcq;
+	TAILQ_INSERT_TAIL(&swcq.set.hwcqs, &hwcq, link);
 	swcq.schedule_check = on_check_wanted;
 	cr_assert_eq(ucm_wq_attach(&sq, &swcq, &qp, false), 0);
 	cr_assert_eq(ucm_wq_attach(&rq, &swcq, &qp, true), 0);
@@ -90,7 +90,7 @@ static void teardown(void)
 {
 	ucm_wq_detach(&sq);
 	ucm_wq_detach(&rq);
-	swcq.set.hwcqs = NULL;
+	TAILQ_INIT(&swcq.set.hwcqs);
 	ucm_swcq_close(&swcq);
 }
 
@@ -278,4 +278,30 @@ Test(wq, a_moved_queue_posts_its_receives_again)
 	complete(3, IBV_WC_SUCCESS);
 	expect_entry(1, 0);
 	expect_entry(2, 0);
+}
+
+Test(wq, the_records_of_a_closed_queue_are_freed_and_those_in_use_are_not)
+{
+	struct ibv_qp other_qp = { .context = &context, .qp_num = QPN + 1 };
+	struct ibv_recv_wr wr = { .sg_list = &(struct ibv_sge){ 0 }, .num_sge = 1 };
+	struct ucm_wq deep = { .size = LOG_MAX - 1 };
+
+	cr_assert_eq(ucm_wq_attach(&deep, &swcq, &other_qp, true), 0);
+	for (size_t i = 0; i < deep.size; i++)
+		cr_assert_eq(ucm_wq_recv(&deep, &wr, &(struct ucm_post){ .context = &contexts[i] }),
+		             0);
+	cr_assert_eq(recv_one(1), 0);
+	ucm_wq_cancel(&deep);
+	ucm_wq_detach(&deep);
+	for (size_t i = 0; i < deep.size; i++)
+		expect_entry(i, FI_ECANCELED);
+	cr_assert_geq(swcq.wr_count, LOG_MAX);
+
+	ucm_swcq_lock(&swcq);
+	ucm_swcq_drain(&swcq);
+	ucm_swcq_unlock(&swcq);
+	cr_assert_eq(swcq.wr_count, 1024);
+	cr_assert_eq(swcq.spare_count, 1023);
+	complete(LOG_MAX - 1, IBV_WC_SUCCESS);
+	expect_entry(1, 0);
 }

@@ -157,7 +157,7 @@ static ssize_t cq_readerr(struct fid_cq *fid, struct fi_cq_err_entry *out, uint6
 		out->len = wr->len;
 		out->buf = wr->buf;
 		out->data = wr->data;
-		out->tag = wr->flags & FI_TAGGED ? wr->id : 0;
+		out->tag = wr->flags & FI_TAGGED ? wr->tag : 0;
 		out->olen = wr->overflow;
 		out->err = wr->err;
 		out->prov_errno = ucm_error_log_add(&cq->error_log, (int)wr->status, &wr->peer);

@@ -59,7 +59,7 @@ static inline void ucm_cq_read_add(struct ucm_cq_read *read, const struct ucm_wr
 		((struct fi_cq_data_entry *)out)->data = wr->data;
 	}
 	if (size >= sizeof(struct fi_cq_tagged_entry))
-		((struct fi_cq_tagged_entry *)out)->tag = wr->flags & FI_TAGGED ? wr->id : 0;
+		((struct fi_cq_tagged_entry *)out)->tag = wr->flags & FI_TAGGED ? wr->tag : 0;
 	if (read->sources)
 		read->sources[read->taken] = wr->source;
 	read->taken++;

@@ -61,7 +61,7 @@ static inline struct ucm_wr *ucm_cq_write(struct ucm_cq_writer *writer, void *co
 
 	entry->context = context;
 	entry->flags = flags;
-	entry->id = 0;
+	entry->tag = 0;
 	return entry;
 }
 

@@ -46,7 +46,7 @@ static inline struct ucm_wr *message_write(struct ucm_rdm_ep *ep, void *context,
 	struct ucm_wr *entry = ucm_cq_write(&ep->rx, context, cookie & ENTRY_FLAGS);
 
 	if (message->tagged)
-		entry->id = message->tag;
+		entry->tag = message->tag;
 	if (message->has_data) {
 		entry->flags |= FI_REMOTE_CQ_DATA;
 		entry->data = message->data;
