@@ -5,6 +5,8 @@
 #include "storm.h"
 
 #define COMMAND_USEC 20000
+/* Too slow for an application's thread even on a crowded host. */
+#define SLOW_USEC 120000
 #define STORM_SIZE 32
 #define OVERLAP 4
 #define BYSTANDERS 3
@@ -130,9 +132,10 @@ TEST(slow_calls_overlap_in_a_storm, .on = ONE, .concurrent = true)
 
 	shim_slow_install();
 	storm_open(&storm, STORM_SIZE);
-	shim_slow_delay(COMMAND_USEC);
+	shim_slow_delay(SLOW_USEC);
 	/* From here on the peer is known to be slow. */
 	pair_connect(&storm.pair);
+	shim_slow_delay(COMMAND_USEC);
 
 	stall_towards_client(SHIM_modify_qp);
 	storm_dial(&storm);

@@ -20,22 +20,32 @@ static struct ucm_job *job_unqueue(struct ucm_job *job)
 	return job;
 }
 
+static unsigned int group_room(const struct ucm_job_group *group)
+{
+	const unsigned int width = group->serial ? 1 : GROUP_WIDTH;
+
+	return width - MIN(group->running, width);
+}
+
 static void group_admit(struct ucm_jobs *jobs, struct ucm_job_group *group)
 {
-	if (group && !TAILQ_EMPTY(&group->waiting))
+	for (unsigned int room = group ? group_room(group) : 0;
+	     room && !TAILQ_EMPTY(&group->waiting); room--)
 		job_queue(&jobs->slow, job_unqueue(TAILQ_FIRST(&group->waiting)));
 }
 
-static void job_run(struct ucm_jobs *jobs, struct ucm_job *job)
+static void job_run(struct ucm_jobs *jobs, struct ucm_job *job, bool on_worker)
 {
 	struct ucm_job_group *group = job->group;
 
 	job->running = true;
 	if (group)
-		group->running++;
+		group->running += on_worker;
+	if (on_worker)
+		ucm_jobs_hand_over(jobs, false);
 	job->run(job);
 	if (group)
-		group->running--;
+		group->running -= on_worker;
 	group_admit(jobs, group);
 	job->running = false;
 	if (job->again) {
@@ -52,7 +62,7 @@ static struct ucm_job *slow_first(struct ucm_jobs *jobs)
 {
 	struct ucm_job *job;
 
-	while ((job = TAILQ_FIRST(&jobs->slow)) && job->group && job->group->running >= GROUP_WIDTH)
+	while ((job = TAILQ_FIRST(&jobs->slow)) && job->group && !group_room(job->group))
 		job_queue(&job->group->waiting, job_unqueue(job));
 	return job;
 }
@@ -104,10 +114,8 @@ static void *worker_run(void *arg)
 			worker_woke(jobs);
 			continue;
 		}
-		job_unqueue(job);
-		ucm_jobs_hand_over(jobs, false);
 		ucm_count(&jobs->counters->jobs_handed_over);
-		job_run(jobs, job);
+		job_run(jobs, job_unqueue(job), true);
 		/* This worker takes the next job itself, so after_job need call no other. */
 		jobs->waking++;
 		jobs->after_job(jobs);
@@ -189,7 +197,7 @@ void ucm_jobs_run_quick(struct ucm_jobs *jobs)
 {
 	ucm_assert_held(jobs->lock);
 	ucm_count(&jobs->counters->jobs_inline);
-	job_run(jobs, job_unqueue(TAILQ_FIRST(&jobs->quick)));
+	job_run(jobs, job_unqueue(TAILQ_FIRST(&jobs->quick)), false);
 }
 
 void ucm_jobs_hand_over(struct ucm_jobs *jobs, bool all)

@@ -25,7 +25,8 @@ TAILQ_HEAD(ucm_job_list, ucm_job);
 /* Jobs that would stall together. Only a few run at once, so they cannot occupy every worker. */
 struct ucm_job_group {
 	struct ucm_job_list waiting;
-	unsigned int running;
+	unsigned int running; /* on workers */
+	bool serial;          /* its jobs are too short to gain from a second worker */
 };
 
 struct ucm_job {

@@ -9,6 +9,30 @@
 /* Less than UCM_BATCH_WAIT_MAX, so that during a burst a call posts the batch before the alarm. */
 #define BATCH_TIME (3 * UCM_MSEC)
 #define BATCH_DATAGRAMS 32
+/* After this long without a datagram, the progress thread watches the CM QP beside a waiter. */
+#define QUIET_TIME UCM_SECOND
+
+uint64_t ucm_lease_length(const struct ucm_lease *lease)
+{
+	return UCM_LEASE_TIME << 2 * lease->stretch;
+}
+
+void ucm_lease_note_datagram(struct ucm_lease *lease, bool keepalive, uint64_t now)
+{
+	lease->datagram_at = now;
+	if (!keepalive)
+		lease->traffic_at = now;
+}
+
+void ucm_lease_note_alarm(struct ucm_lease *lease, bool in_call, size_t handshakes)
+{
+	if (!handshakes)
+		lease->stretch = 0;
+	else if (in_call)
+		lease->stretch += ucm_lease_length(lease) < UCM_LEASE_TIME_MAX;
+	else if (!lease->waiters && lease->stretch)
+		lease->stretch--;
+}
 
 bool ucm_lease_note_call(struct ucm_lease *lease, uint64_t now)
 {
@@ -38,10 +62,11 @@ uint64_t ucm_lease_batch_deadline(const struct ucm_lease *lease, size_t backlog)
 uint64_t ucm_lease_end(const struct ucm_lease *lease, uint64_t now)
 {
 	/* Without traffic, sleeping on the channel costs less than waking after every lease. */
-	uint64_t end = lease->traffic_at + 2 * UCM_LEASE_TIME;
+	const uint64_t end = MIN(lease->traffic_at + 2 * ucm_lease_length(lease),
+	                         lease->progressed_at + ucm_lease_length(lease));
 
-	if (!lease->waiters)
-		end = MIN(end, lease->progressed_at + UCM_LEASE_TIME);
+	if (lease->waiters)
+		return now - lease->datagram_at < QUIET_TIME ? UCM_NEVER : 0;
 	return end > now ? end : 0;
 }
 
@@ -52,11 +77,15 @@ uint64_t ucm_lease_alarm(const struct ucm_lease *lease, size_t backlog, uint64_t
 
 	if (alarm > deadline)
 		return deadline;
+	/* The last waiter has left, or the lease has shrunk. */
+	if (!lease->waiters && alarm > now + ucm_lease_length(lease))
+		return MIN(latest, now + ucm_lease_length(lease));
 	/* Only polling renews the lease: a run of quick jobs serves no timer. */
-	latest = MIN(latest, lease->received_at + UCM_LEASE_TIME);
+	latest = MIN(latest, lease->received_at + ucm_lease_length(lease));
 	latest = MIN(latest, MIN(ucm_lease_end(lease, now), deadline));
 	/* The next call of a burst would only move the alarm back. */
 	if (lease->burst == BURST_CALLS)
 		latest = MIN(latest, lease->flushed_at + UCM_BATCH_WAIT_MAX);
-	return latest >= alarm + BATCH_TIME ? latest : alarm;
+	return latest > alarm && latest - alarm >= BATCH_TIME << 2 * lease->stretch ? latest
+	                                                                            : alarm;
 }

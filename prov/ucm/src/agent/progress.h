@@ -14,9 +14,17 @@ struct ucm_agent;
 
 /* Does what is due without blocking. Returns whether to poll again rather than sleep. */
 bool ucm_agent_poll(struct ucm_agent *agent);
+/* Passes the time between two such polls. */
+void ucm_agent_spin(struct ucm_agent *agent);
 /* Returns a descriptor to sleep on, or -1. ucm_agent_wait_end() must follow in either case. */
 int ucm_agent_wait_begin(struct ucm_agent *agent);
-void ucm_agent_wait_end(struct ucm_agent *agent, bool readable);
+/*
+ * Follows when that descriptor is readable. True if only the keepalive had come, and the wait goes
+ * on. Otherwise this call has ended it.
+ */
+bool ucm_agent_wait_serve(struct ucm_agent *agent);
+void ucm_agent_wait_end(struct ucm_agent *agent);
+
 /* The caller is about to sleep on something else, so the progress thread must take over now. */
 void ucm_agent_yield(struct ucm_agent *agent);
 
@@ -35,6 +43,8 @@ void ucm_agent_service(struct ucm_agent *agent);
 /* Arms the CM QP, unless it is armed, and services what arrived before that. */
 void ucm_agent_arm(struct ucm_agent *agent);
 uint64_t ucm_agent_next_timer(struct ucm_agent *agent);
+/* Whether other threads have lately wanted this process's processors. */
+bool ucm_agent_is_crowded(struct ucm_agent *agent);
 /* Closed connections that a peer has yet to confirm, and datagrams that have yet to leave. */
 size_t ucm_agent_unconfirmed(struct ucm_agent *agent);
 /* The queued datagrams that the CM QP could take now. */

@@ -14,11 +14,10 @@
 #define RENEW_DOUBLINGS 3U
 /*
  * Among many handshakes, a QP transition runs on the caller's thread if it takes less than waking
- * a worker this many times. A busy host wakes workers slowly, so that is capped, in microseconds.
+ * a worker this many times.
  */
 #define CHEAP_HAND_OVERS 8
-#define CHEAP_MAX 1500
-/* With at most one handshake in progress, a transition faster than this runs there too. */
+/* The most that this allows. With at most one handshake in progress, it is the only limit. */
 #define COST_TOLERABLE (5 * UCM_MSEC)
 #define COST_STALL (100 * UCM_MSEC)
 
@@ -128,6 +127,7 @@ static struct ucm_remote_port *remote_get(struct ucm_agent *agent, const struct 
 		.renew_job = { .run = renew_job_run,
 		               .done = renew_job_done,
 		               .group = &agent->renew_group },
+		.group.serial = true,
 		.cost = UCM_NEVER,
 	};
 	STAILQ_INIT(&remote->unsent);
@@ -214,6 +214,7 @@ void ucm_peer_handle_send(void *host, void *handle, const void *bytes, size_t le
 		ucm_count(&agent->dev.counters->drop_unsent);
 		return;
 	}
+	ucm_lease_note_datagram(&agent->lease, ucm_cm_is_keepalive(bytes, len), agent->now);
 	datagram->qpn = peer->qpn;
 	datagram->len = (uint32_t)len;
 	memcpy(datagram->bytes, bytes, len);
@@ -239,20 +240,28 @@ void ucm_remote_port_note_handshake(struct ucm_remote_port *remote)
 
 bool ucm_remote_port_is_quick(const struct ucm_remote_port *remote)
 {
-	const struct ucm_agent *agent = remote->agent;
+	struct ucm_agent *agent = remote->agent;
 
 	ucm_assert_held(&agent->lock);
-	if (agent->handshakes <= 1)
-		return remote->cost < COST_TOLERABLE;
-	return remote->cost < MIN(CHEAP_HAND_OVERS * agent->jobs.hand_over_time, CHEAP_MAX);
+	if (remote->cost < COST_TOLERABLE &&
+	    (agent->handshakes <= 1 ||
+	     remote->cost < CHEAP_HAND_OVERS * agent->jobs.hand_over_time))
+		return true;
+	/* On a crowded host the cost is mostly a wait for a processor, which more threads would
+	 * only lengthen. */
+	return remote->cost < COST_STALL && ucm_agent_is_crowded(agent);
 }
 
 void ucm_remote_port_note_cost(struct ucm_remote_port *remote, uint64_t cost)
 {
+	const bool first = remote->cost == UCM_NEVER;
+
 	ucm_assert_held(&remote->agent->lock);
-	/* Preemption makes one call look slow, so short of a stall the cost rises gradually. */
+	/* Preemption makes one call look slow, so that alone does not call for more workers, and
+	 * short of a stall the cost rises gradually. */
 	if (cost < remote->cost || cost > COST_STALL)
 		remote->cost = cost;
 	else
 		remote->cost = MIN(cost, remote->cost + remote->cost / 2 + 1);
+	remote->group.serial = first || ucm_remote_port_is_quick(remote);
 }

@@ -27,6 +27,8 @@ struct ucm_agent {
 	atomic_size_t unconfirmed; /* it then keeps ucm_agent_unconfirmed() here */
 	atomic_bool dead;          /* the device is gone; set under the lock */
 
+	atomic_uint yielders; /* application threads that have given up their processor in a poll */
+
 	struct ucm_lock lock; /* guards all that follows */
 	struct ucm_stats *stats;
 	struct ucm_cm *cm;
@@ -46,6 +48,10 @@ struct ucm_agent {
 
 	uint64_t now; /* read on taking the lock */
 	struct ucm_lease lease;
+	uint64_t preemptions; /* of the process, as read at preemptions_at */
+	uint64_t preemptions_at;
+	atomic_bool crowded;      /* they had risen then; may be read without the lock */
+	unsigned int inline_jobs; /* that application threads are running */
 	bool thread_watches;      /* the progress thread is asleep on the CM QP's channel */
 	bool thread_stands_aside; /* it is asleep on lease_fd */
 	int resolver_fd;          /* as the progress thread last saw it */

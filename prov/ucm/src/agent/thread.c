@@ -117,11 +117,16 @@ static uint64_t sleep_prepare(struct ucm_agent *agent, struct pollfd fds[FD_COUN
 {
 	uint64_t until = ucm_lease_end(&agent->lease, agent->now);
 
+	if (agent->lease.waiters && !agent->cm_qp.armed)
+		until = 0;
+
 	agent->thread_stands_aside = until;
 	agent->thread_watches = !until && !agent->dead;
 	if (agent->thread_watches)
 		ucm_agent_arm(agent);
 	ucm_agent_flush(agent);
+	if (until == UCM_NEVER)
+		until = MAX(ucm_agent_next_timer(agent), 1);
 	if (until)
 		until = MIN(until,
 		            ucm_lease_batch_deadline(&agent->lease, ucm_agent_backlog(agent)));
@@ -141,6 +146,17 @@ static uint64_t sleep_prepare(struct ucm_agent *agent, struct pollfd fds[FD_COUN
 	return until ? until : ucm_agent_next_timer(agent);
 }
 
+/* Takes the lock, and returns whether the application is in the middle of a call to the agent. */
+static bool lock_and_look(struct ucm_agent *agent)
+{
+	if (!ucm_trylock(&agent->lock)) {
+		ucm_agent_lock(agent);
+		return true;
+	}
+	agent->now = ucm_now();
+	return agent->inline_jobs || agent->yielders || ucm_pool_is_awaited(agent->pool);
+}
+
 static void wake_handle(struct ucm_agent *agent, const struct pollfd fds[FD_COUNT])
 {
 	/* The same datagram woke any waiter, which wants the event, so leave it to that thread. */
@@ -154,7 +170,7 @@ static void wake_handle(struct ucm_agent *agent, const struct pollfd fds[FD_COUN
 	if (fds[FD_RESOLVER].revents || ucm_resolver_next_timer(agent->resolver) <= agent->now)
 		ucm_resolver_progress(agent->resolver, agent->now);
 	if (fds[FD_CHANNEL].revents)
-		agent->lease.traffic_at = agent->now;
+		agent->lease.datagram_at = agent->now;
 	if (arrived)
 		ucm_cm_qp_disarm(&agent->cm_qp);
 	if (arrived || ucm_cm_next_timer(agent->cm) <= agent->now)
@@ -185,6 +201,7 @@ void *ucm_agent_thread(void *arg)
 	while (!agent->stopping && !agent->exiting) {
 		struct pollfd fds[FD_COUNT];
 		uint64_t until = sleep_prepare(agent, fds);
+		bool in_call;
 
 		agent->thread_wakes_at = MAX(until, 1);
 		if (agent->thread_stands_aside) {
@@ -194,7 +211,9 @@ void *ucm_agent_thread(void *arg)
 		ucm_unlock(&agent->lock);
 		ucm_assert_may_block();
 		ucm_poll(fds, FD_COUNT, until);
-		ucm_agent_lock(agent);
+		in_call = lock_and_look(agent);
+		if (fds[FD_LEASE].revents)
+			ucm_lease_note_alarm(&agent->lease, in_call, agent->handshakes);
 		agent->thread_wakes_at = 0;
 		wake_handle(agent, fds);
 	}

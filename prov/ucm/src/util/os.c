@@ -3,13 +3,18 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <link.h>
 #include <signal.h>
 #include <sys/eventfd.h>
 #include <sys/random.h>
+#include <sys/resource.h>
 #include <sys/timerfd.h>
 #include <time.h>
 
 #include "util/lock.h"
+
+/* The default of 8 MiB gets a huge page at its first use, which takes long to clear. */
+#define STACK_SIZE ((size_t)1 << 20)
 
 static struct timespec to_timespec(uint64_t time)
 {
@@ -66,6 +71,45 @@ int ucm_poll_cancellable(struct pollfd *fds, size_t count, uint64_t deadline, in
 	return ready;
 }
 
+uint64_t ucm_preemptions(void)
+{
+	struct rusage usage;
+
+	return getrusage(RUSAGE_SELF, &usage) ? 0 : (uint64_t)usage.ru_nivcsw;
+}
+
+/* The C library takes the program's thread-local variables out of each stack. */
+static int add_tls_size(struct dl_phdr_info *object, size_t size, void *total)
+{
+	for (size_t i = 0; i < object->dlpi_phnum; i++)
+		if (object->dlpi_phdr[i].p_type == PT_TLS)
+			*(size_t *)total +=
+			        object->dlpi_phdr[i].p_memsz + object->dlpi_phdr[i].p_align;
+	return 0;
+}
+
+/* Computed once, since the walk takes the loader's lock and a worker starts under the agent's. */
+static size_t stack_size = STACK_SIZE;
+
+__attribute__((constructor)) static void stack_size_init(void)
+{
+	dl_iterate_phdr(add_tls_size, &stack_size);
+}
+
+static int thread_create(pthread_t *thread, void *(*run)(void *), void *arg)
+{
+	pthread_attr_t attr;
+	int err = pthread_attr_init(&attr);
+
+	if (err)
+		return err;
+	(void)pthread_attr_setstacksize(&attr, stack_size);
+	err = pthread_create(thread, &attr, run, arg);
+	pthread_attr_destroy(&attr);
+	/* A tunable can reserve more still. */
+	return err == EINVAL ? pthread_create(thread, NULL, run, arg) : err;
+}
+
 int ucm_thread_start(pthread_t *thread, const char *name, void *(*run)(void *), void *arg)
 {
 	sigset_t all, saved;
@@ -73,7 +117,7 @@ int ucm_thread_start(pthread_t *thread, const char *name, void *(*run)(void *), 
 
 	sigfillset(&all);
 	pthread_sigmask(SIG_SETMASK, &all, &saved);
-	err = pthread_create(thread, NULL, run, arg);
+	err = thread_create(thread, run, arg);
 	pthread_sigmask(SIG_SETMASK, &saved, NULL);
 	if (!err)
 		pthread_setname_np(*thread, name);

@@ -28,6 +28,9 @@ int ucm_poll(struct pollfd *fds, size_t count, uint64_t deadline);
 int ucm_poll_cancellable(struct pollfd *fds, size_t count, uint64_t deadline, int cancel_state,
                          void (*abandon)(void *arg), void *arg);
 
+/* How often this process's threads have lost their processor while they could run. */
+uint64_t ucm_preemptions(void);
+
 /* Starts a thread that blocks every signal. Returns 0 or a negative errno. */
 int ucm_thread_start(pthread_t *thread, const char *name, void *(*run)(void *), void *arg);
 /* Returns false if the thread has not ended by @deadline. */

@@ -68,7 +68,7 @@ TestSuite(jobs, .init = setup, .fini = teardown);
 Test(jobs, a_stalled_group_leaves_workers_for_other_jobs)
 {
 	static struct gated stalled[2 * UCM_WORKERS_MAX], other = { .open = true };
-	static struct ucm_job_group group = { TAILQ_HEAD_INITIALIZER(group.waiting), 0 };
+	static struct ucm_job_group group = { .waiting = TAILQ_HEAD_INITIALIZER(group.waiting) };
 
 	for (size_t i = 0; i < ARRAY_SIZE(stalled); i++)
 		submit(&stalled[i], &group);
@@ -83,6 +83,29 @@ Test(jobs, a_stalled_group_leaves_workers_for_other_jobs)
 	for (size_t i = 0; i < ARRAY_SIZE(stalled); i++)
 		AWAIT(i == 4 || stalled[i].ended);
 	cr_assert_eq(stalled[4].begun, 0);
+}
+
+Test(jobs, a_serial_group_takes_one_worker_until_it_is_found_to_be_slow)
+{
+	static struct gated gated[8];
+	static struct ucm_job_group group = { .waiting = TAILQ_HEAD_INITIALIZER(group.waiting),
+		                              .serial = true };
+
+	for (size_t i = 0; i < ARRAY_SIZE(gated); i++)
+		submit(&gated[i], &group);
+	AWAIT(gated[0].begun);
+	gate_open(&gated[0]);
+	AWAIT(gated[1].begun);
+	cr_assert_eq(group.running, 1);
+	cr_assert_eq(jobs.count, 1);
+
+	group.serial = false;
+	gate_open(&gated[1]);
+	AWAIT(group.running == 4);
+	for (size_t i = 0; i < ARRAY_SIZE(gated); i++)
+		gate_open(&gated[i]);
+	for (size_t i = 0; i < ARRAY_SIZE(gated); i++)
+		AWAIT(gated[i].ended);
 }
 
 Test(jobs, a_job_submitted_while_it_runs_runs_once_more_afterwards)

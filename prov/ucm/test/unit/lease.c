@@ -169,9 +169,41 @@ Test(lease, the_alarm_is_not_postponed_past_a_timer_or_without_polling)
 	cr_assert_eq(ucm_lease_alarm(&lease, 0, now, UCM_NEVER, now), now);
 }
 
-Test(lease, a_waiter_holds_it_only_while_there_is_traffic)
+Test(lease, a_waiter_holds_it_while_datagrams_come)
 {
-	lease = (struct ucm_lease){ .traffic_at = now, .waiters = 1 };
-	cr_assert_eq(ucm_lease_end(&lease, now), now + 2 * UCM_LEASE_TIME);
-	cr_assert_eq(ucm_lease_end(&lease, now + 2 * UCM_LEASE_TIME), 0);
+	lease.waiters = 1;
+	ucm_lease_note_datagram(&lease, true, now);
+	cr_assert_eq(ucm_lease_end(&lease, now + UCM_SECOND / 2), UCM_NEVER);
+	cr_assert_eq(ucm_lease_alarm(&lease, 0, UCM_NEVER, UCM_NEVER, now), UCM_NEVER);
+	cr_assert_eq(ucm_lease_end(&lease, now + UCM_SECOND), 0);
+}
+
+Test(lease, the_alarm_comes_back_when_the_last_waiter_leaves)
+{
+	lease.progressed_at = now;
+	cr_assert_eq(ucm_lease_alarm(&lease, 0, UCM_NEVER, UCM_NEVER, now), now + UCM_LEASE_TIME);
+}
+
+Test(lease, the_keepalive_gives_none)
+{
+	lease.progressed_at = now;
+	ucm_lease_note_datagram(&lease, true, now);
+	cr_assert_eq(ucm_lease_end(&lease, now), 0);
+	ucm_lease_note_datagram(&lease, false, now);
+	cr_assert_eq(ucm_lease_end(&lease, now), now + UCM_LEASE_TIME);
+}
+
+Test(lease, it_grows_to_a_limit_while_calls_outlast_it)
+{
+	lease.progressed_at = lease.traffic_at = now;
+	ucm_lease_note_alarm(&lease, true, 1);
+	cr_assert_eq(ucm_lease_end(&lease, now), now + 4 * UCM_LEASE_TIME);
+	for (int i = 0; i < 100; i++)
+		ucm_lease_note_alarm(&lease, true, 1);
+	cr_assert_eq(ucm_lease_end(&lease, now), now + UCM_LEASE_TIME_MAX);
+
+	ucm_lease_note_alarm(&lease, false, 1);
+	cr_assert_eq(ucm_lease_length(&lease), 4 * UCM_LEASE_TIME);
+	ucm_lease_note_alarm(&lease, true, 0);
+	cr_assert_eq(ucm_lease_length(&lease), UCM_LEASE_TIME);
 }

@@ -146,30 +146,52 @@ static ssize_t eq_read(struct fid_eq *fid, uint32_t *type, void *buf, size_t len
 	return entry_take(eq, type, buf, len, flags);
 }
 
-/* Makes the QP for the next connection while the peer takes its turn in this handshake. */
-static void agents_prepare(const struct ucm_fabric *fabric)
-{
-	for (size_t i = 0; i < fabric->agent_count; i++)
-		ucm_pool_prepare(ucm_agent_pool(fabric->agents[i]));
-}
-
 /* A thread in fi_eq_sread(). It sleeps on the channel of each agent, and then on the wake-up. */
 struct sleeper {
 	struct ucm_eq *eq;
 	size_t agent_count;
 	struct pollfd fds[UCM_FABRIC_PORTS_MAX + 1];
+	bool ended[UCM_FABRIC_PORTS_MAX]; /* its wait on that agent */
 };
 
-static void sleep_end(void *arg)
+/* Returns whether the EQ is empty. */
+static bool sleepers_add(struct ucm_eq *eq, int change)
 {
-	const struct sleeper *sleeper = arg;
-	struct ucm_eq *eq = sleeper->eq;
+	bool empty;
 
 	ucm_lock(&eq->lock);
-	eq->wakeup.sleepers--;
+	empty = eq_is_empty(eq);
+	eq->wakeup.sleepers += (unsigned int)change;
 	ucm_unlock(&eq->lock);
+	return empty;
+}
+
+static void waits_end(const struct sleeper *sleeper)
+{
 	for (size_t i = 0; i < sleeper->agent_count; i++)
-		ucm_agent_wait_end(eq->fabric->agents[i], sleeper->fds[i].revents);
+		if (!sleeper->ended[i])
+			ucm_agent_wait_end(sleeper->eq->fabric->agents[i]);
+}
+
+static void sleep_abandon(void *arg)
+{
+	const struct sleeper *sleeper = arg;
+
+	sleepers_add(sleeper->eq, -1);
+	waits_end(sleeper);
+}
+
+/* Serves the agents that woke the thread. Returns true if it was for their keepalives alone. */
+static bool waits_serve(struct sleeper *sleeper)
+{
+	bool again = !sleeper->fds[sleeper->agent_count].revents;
+
+	for (size_t i = 0; i < sleeper->agent_count; i++) {
+		if (sleeper->fds[i].revents)
+			sleeper->ended[i] = !ucm_agent_wait_serve(sleeper->eq->fabric->agents[i]);
+		again &= !sleeper->ended[i] && !(sleeper->fds[i].revents & ~POLLIN);
+	}
+	return again;
 }
 
 /* Sleeps until there may be an event. Returns false if the wait is over for another reason. */
@@ -177,24 +199,25 @@ static bool eq_sleep(struct ucm_eq *eq, uint64_t deadline, int cancel_state)
 {
 	const size_t count = eq->fabric->agent_count;
 	struct sleeper sleeper;
-	int ready = 1;
 	bool empty;
+	int ready;
 
 	sleeper.eq = eq;
 	sleeper.agent_count = count;
-	for (size_t i = 0; i < count; i++)
+	for (size_t i = 0; i < count; i++) {
 		sleeper.fds[i] = (struct pollfd){ .fd = ucm_agent_wait_begin(eq->fabric->agents[i]),
 			                          .events = POLLIN };
+		sleeper.ended[i] = false;
+	}
 	sleeper.fds[count] = (struct pollfd){ .fd = eq->wakeup.fd, .events = POLLIN };
-
-	ucm_lock(&eq->lock);
-	empty = eq_is_empty(eq);
-	eq->wakeup.sleepers++;
-	ucm_unlock(&eq->lock);
-	if (empty)
-		ready = ucm_poll_cancellable(sleeper.fds, count + 1, deadline, cancel_state,
-		                             sleep_end, &sleeper);
-	sleep_end(&sleeper);
+	do {
+		empty = sleepers_add(eq, 1);
+		ready = empty ? ucm_poll_cancellable(sleeper.fds, count + 1, deadline, cancel_state,
+		                                     sleep_abandon, &sleeper)
+		              : 1;
+		sleepers_add(eq, -1);
+	} while (empty && ready > 0 && waits_serve(&sleeper) && ucm_now() < deadline);
+	waits_end(&sleeper);
 	return ready > 0;
 }
 
@@ -217,7 +240,8 @@ static ssize_t eq_sread(struct fid_eq *fid, uint32_t *type, void *buf, size_t le
 		if (ret != -FI_EAGAIN || ucm_now() >= deadline)
 			break;
 		if (busy) {
-			agents_prepare(eq->fabric);
+			for (size_t i = 0; i < eq->fabric->agent_count; i++)
+				ucm_agent_spin(eq->fabric->agents[i]);
 		} else {
 			more = eq_sleep(eq, deadline, cancel_state);
 			ret = entry_take(eq, type, buf, len, flags);
