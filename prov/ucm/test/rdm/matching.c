@@ -4,6 +4,26 @@
 
 TestSuite(matching, .init = rig_begin, .fini = rig_end);
 
+Test(matching, a_receive_that_cannot_be_hashed_keeps_its_place)
+{
+	static const uint64_t tags[] = { 1, 2, 1, 2 };
+	struct op recvs[ARRAY_SIZE(tags)] = { 0 };
+
+	acquaint(&a, &b);
+	post(&b, NULL, 0, 0, NULL, 0, NULL);
+	inject(&a, &b, 0, 0);
+	run_for(RIG_DELAY);
+	for (size_t i = 0; i < ARRAY_SIZE(tags); i++)
+		post(&b, NULL, tags[i], 0, NULL, 0, &recvs[i]);
+	for (size_t i = 0; i < ARRAY_SIZE(tags); i++) {
+		inject(&a, &b, tags[i ^ 1], 0);
+		heap.fail_in = !i;
+		run_for(2 * (uint64_t)RIG_DELAY);
+		cr_assert_eq(heap.fail_in, 0);
+		expect_done(recvs[i ^ 1], 0);
+	}
+}
+
 static uint8_t landing[100000];
 
 static struct ucm_rdm_status status_of(const struct station *station)

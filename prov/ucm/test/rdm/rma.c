@@ -238,6 +238,27 @@ Test(rma, requests_are_limited_at_both_ends)
 	cr_assert_eq(counted(b, drop_unexpected), 1);
 }
 
+Test(rma, bad_arguments_are_refused)
+{
+	struct iovec iov[UCM_RDM_IOV_MAX + 1] = { { pattern, UCM_RDM_DEFAULT_EAGER_SIZE },
+		                                  { pattern, 1 },
+		                                  { pattern, SIZE_MAX } };
+	struct ucm_rdm_rma rma = rma_to(&a, &b, iov, 0, NULL);
+
+	rma.iov_count = ARRAY_SIZE(iov);
+	cr_assert_eq(ucm_rdm_write(a.host.rdm, &rma), -EINVAL);
+	cr_assert_eq(ucm_rdm_atomic(a.host.rdm, &(struct ucm_rdm_atomic){ .rma = rma }), -EINVAL);
+	rma.iov_count = 3;
+	cr_assert_eq(ucm_rdm_read(a.host.rdm, &rma), -EMSGSIZE);
+	rma.iov_count = 2;
+	rma.inject = true;
+	cr_assert_eq(ucm_rdm_write(a.host.rdm, &rma), -EMSGSIZE);
+	rma.iov_count = 1;
+	ucm_rdm_close(a.host.rdm);
+	cr_assert_eq(ucm_rdm_write(a.host.rdm, &rma), -ESHUTDOWN);
+	cr_assert_eq(counted(a, packets_sent), 0);
+}
+
 Test(rma, a_close_waits_for_writes_and_a_dead_target_fails_them)
 {
 	struct op landed = { 0 }, doomed = { 0 };
