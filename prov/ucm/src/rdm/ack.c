@@ -102,6 +102,21 @@ static void go_back(struct ucm_rdm *rdm, struct rdm_channel *channel)
 	ucm_rdm_rewind(rdm, channel);
 }
 
+/*
+ * A connection has no window to shrink, so a receiver that keeps dropping one packet would draw
+ * the rest at the speed of the link. Its second NACK counts only once a ping has asked for it.
+ */
+static bool heeds_nack(struct rdm_channel *channel)
+{
+	const struct rdm_peer *peer = channel->peer;
+
+	if (peer->connected && channel->went_back && channel->went_back_to == peer->unacked)
+		return false;
+	channel->went_back = peer->connected;
+	channel->went_back_to = peer->unacked;
+	return true;
+}
+
 void ucm_rdm_take_ack(struct ucm_rdm *rdm, struct rdm_channel *channel,
                       const struct ucm_rdm_packet *packet)
 {
@@ -119,6 +134,7 @@ void ucm_rdm_take_ack(struct ucm_rdm *rdm, struct rdm_channel *channel,
 		go_back(rdm, channel);
 	} else if (packet->flags & UCM_RDM_F_NACK) {
 		rdm_count(rdm, nacks_received);
-		go_back(rdm, channel);
+		if (heeds_nack(channel))
+			go_back(rdm, channel);
 	}
 }

@@ -280,6 +280,7 @@ static void check_stall(struct ucm_rdm *rdm, struct rdm_channel *channel, bool s
 {
 	channel->stalls = stalled ? channel->stalls + 1 : 0;
 	if (channel->stalls > 2 && (powerof2(channel->stalls) || channel->heard)) {
+		channel->went_back = false;
 		rdm_count(rdm, pings);
 		ucm_rdm_channel_signal(rdm, channel, UCM_RDM_F_ACK_NOW);
 	}

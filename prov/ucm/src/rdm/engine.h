@@ -281,6 +281,8 @@ struct rdm_channel {
 	size_t owed;      /* offers that were reported sent */
 	uint32_t unasked; /* numbers sent on the connection since it last asked for an ACK */
 	STAILQ_HEAD(, rdm_send) signaled; /* wait for their work completions */
+	uint32_t went_back_to; /* with @went_back, where a NACK on the connection last led */
+	bool went_back;
 	uint32_t stalls; /* ticks on the connection since the last acknowledgement */
 
 	struct rdm_items held;     /* calls that wait for earlier ones to complete */

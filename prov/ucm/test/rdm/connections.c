@@ -204,6 +204,28 @@ Test(connections, a_packet_dropped_for_lack_of_memory_comes_again)
 	cr_assert(counted(b, drop_no_memory) == 1 && !counted(a, conns_broken));
 }
 
+static void starve(struct pipe_host *host)
+{
+	heap.fail_in = 1;
+}
+
+Test(connections, a_receiver_that_stays_without_memory_is_not_flooded)
+{
+	connect_pair(&a, &b);
+	inject(&a, &b, 1, 8);
+	b.pipes.after_packet = starve;
+	for (int i = 0; i < 10; i++)
+		inject(&a, &b, 1, 8);
+	run_for(10 * UCM_MSEC);
+	cr_assert_lt(counted(a, packets_resent), 20);
+	run_for(5 * UCM_SECOND);
+	cr_assert_lt(counted(a, packets_resent), 100);
+	b.pipes.after_packet = NULL;
+	heap.fail_in = 0;
+	run_for(2 * UCM_SECOND);
+	cr_assert_eq(counted(b, messages_unexpected), 11);
+}
+
 Test(connections, a_full_send_queue_holds_up_only_its_peer)
 {
 	struct op slow = { 0 }, quick = { 0 };

@@ -266,7 +266,7 @@ static void fill(struct request *request, struct buffer *buffer,
 		buffer->bytes[i] = byte(request, i);
 }
 
-static int call_atomic(struct request *request, struct ucm_rdm_rma *rma)
+static int call_atomic(struct request *request, const struct ucm_rdm_rma *rma)
 {
 	struct node *node = request->call.from;
 	struct buffer operand = { 0 }, compare = { 0 }, *result = &request->call.buffer;
@@ -283,8 +283,7 @@ static int call_atomic(struct request *request, struct ucm_rdm_rma *rma)
 		fill(request, &compare, compare_byte);
 	if (request->fetch)
 		fill(request, result, NULL);
-	rma->iov = operand.iov;
-	rma->iov_count = operand.iov_count;
+
 	args = (struct ucm_rdm_atomic){
 		*rma,
 		compare.iov,
@@ -294,6 +293,8 @@ static int call_atomic(struct request *request, struct ucm_rdm_rma *rma)
 		.datatype = (uint8_t)rma->key,
 		.op = request->bad_op ? BAD_OP : 1,
 	};
+	args.rma.iov = operand.iov;
+	args.rma.iov_count = operand.iov_count;
 	err = ucm_rdm_atomic(node->host.rdm, &args);
 	buffer_free(&operand);
 	buffer_free(&compare);
