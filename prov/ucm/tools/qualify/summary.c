@@ -113,7 +113,7 @@ static void report_failures(struct survey *survey)
 	struct proven proven;
 
 	diagnosis_prepare(survey, &proven);
-	if (survey->failures)
+	if (survey->failure_count)
 		qsort(survey->failures, survey->failure_count, sizeof(*survey->failures),
 		      compare_failures);
 	report_table("failures");

@@ -204,18 +204,13 @@ static int start_rma(struct transfers *all, struct transfer *transfer)
 	                                  key, context_of(transfer)));
 }
 
+/* Starts any step but the first. */
 static int step_start(struct transfers *all, struct transfer *transfer)
 {
 	const struct step *step = transfer->step;
-	int err;
 
 	transfer->deadline = ucm_now() + all->timeout;
 	switch (step->stage) {
-	case STAGE_CONNECT:
-		err = buffer_open(all, transfer, FI_READ | FI_WRITE);
-		return err ? err
-		           : start_connect(all, transfer, all->session.info,
-		                           transfer->order.native);
 	case STAGE_SEND:
 		transfer->awaited = 2;
 		pattern_fill(transfer, step, 0);
@@ -251,7 +246,10 @@ void transfers_start(struct transfers *all, const struct order *order)
 
 	transfer->step = steps;
 	transfer->order = *order;
-	err = step_start(all, transfer);
+	transfer->deadline = ucm_now() + all->timeout;
+	err = buffer_open(all, transfer, FI_READ | FI_WRITE);
+	if (!err)
+		err = start_connect(all, transfer, all->session.info, order->native);
 	if (err)
 		transfer_end(all, transfer, err);
 }

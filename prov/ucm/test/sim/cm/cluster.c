@@ -255,7 +255,7 @@ static uint32_t connects_of(const struct cluster_plan *plan, uint32_t number)
 {
 	if (!plan->all_to_all)
 		return number ? plan->connects : 0;
-	/* Each connects to the next half of the ring. In an even ring, opposite pairs count once. */
+	/* Each connects to the next half of the ring. Opposite pairs count once. */
 	return (plan->hosts - 1) / 2 + (plan->hosts % 2 == 0 && number < plan->hosts / 2);
 }
 
