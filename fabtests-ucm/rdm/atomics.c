@@ -33,19 +33,32 @@ static void apply(const struct duo *duo, enum fi_datatype datatype, enum fi_op o
 }
 
 /* What each operation leaves, from the target t, the operand v and the value to compare c. */
-#define ANY_OPS(X)                                                                          \
-	X(FI_SUM, t + v)                                                                    \
-	X(FI_PROD, (t)*v) X(FI_LOR, t != 0 || v != 0) X(FI_LAND, t != 0 && v != 0)          \
-	        X(FI_LXOR, (t != 0) != (v != 0)) X(FI_ATOMIC_READ, t) X(FI_ATOMIC_WRITE, v) \
-	                X(FI_CSWAP, c == t ? v : t) X(FI_CSWAP_NE, c != t ? v : t)
-#define ORDERED_OPS(X)                                                                   \
-	ANY_OPS(X)                                                                       \
-	X(FI_MIN, v < t ? v : t) X(FI_MAX, v > t ? v : t) X(FI_CSWAP_LE, c <= t ? v : t) \
-	        X(FI_CSWAP_LT, c < t ? v : t) X(FI_CSWAP_GE, c >= t ? v : t)             \
-	                X(FI_CSWAP_GT, c > t ? v : t)
+/* clang-format off */
+#define ANY_OPS(X) \
+	X(FI_SUM, t + v) \
+	X(FI_PROD, (t)*v) \
+	X(FI_LOR, t != 0 || v != 0) \
+	X(FI_LAND, t != 0 && v != 0) \
+	X(FI_LXOR, (t != 0) != (v != 0)) \
+	X(FI_ATOMIC_READ, t) \
+	X(FI_ATOMIC_WRITE, v) \
+	X(FI_CSWAP, c == t ? v : t) \
+	X(FI_CSWAP_NE, c != t ? v : t)
+#define ORDERED_OPS(X) \
+	ANY_OPS(X) \
+	X(FI_MIN, v < t ? v : t) \
+	X(FI_MAX, v > t ? v : t) \
+	X(FI_CSWAP_LE, c <= t ? v : t) \
+	X(FI_CSWAP_LT, c < t ? v : t) \
+	X(FI_CSWAP_GE, c >= t ? v : t) \
+	X(FI_CSWAP_GT, c > t ? v : t)
 #define INTEGER_OPS(X) \
 	ORDERED_OPS(X) \
-	X(FI_BOR, t | v) X(FI_BAND, (t)&v) X(FI_BXOR, t ^ v) X(FI_MSWAP, (v & c) | (t & ~c))
+	X(FI_BOR, t | v) \
+	X(FI_BAND, (t)&v) \
+	X(FI_BXOR, t ^ v) \
+	X(FI_MSWAP, (v & c) | (t & ~c))
+/* clang-format on */
 
 #define CASE(name, value)                       \
 	case name:                              \

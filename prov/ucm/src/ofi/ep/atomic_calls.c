@@ -19,8 +19,9 @@ static ssize_t atomic_post(struct fid_ep *fid, uint64_t family, const struct fi_
 }
 
 static ssize_t vector_post(struct fid_ep *fid, uint64_t family, const struct fi_ioc *iov,
-                           void **desc, size_t count, const struct ucm_operands *operands, fi_addr_t peer, uint64_t addr, uint64_t key, enum fi_datatype datatype, enum fi_op op,
-                           void *context, uint64_t flags)
+                           void **desc, size_t count, const struct ucm_operands *operands,
+                           fi_addr_t peer, uint64_t addr, uint64_t key, enum fi_datatype datatype,
+                           enum fi_op op, void *context, uint64_t flags)
 {
 	const struct fi_rma_ioc target = { addr, 1, key };
 	const struct fi_msg_atomic msg = {
@@ -42,8 +43,9 @@ static ssize_t atomic_writev(struct fid_ep *fid, const struct fi_ioc *iov, void 
                              size_t count, fi_addr_t peer, uint64_t addr, uint64_t key,
                              enum fi_datatype datatype, enum fi_op op, void *context)
 {
-	return vector_post(fid, UCM_PLAIN_ATOMIC, iov, desc, count, &(struct ucm_operands){ 0 }, peer, addr, key,
-	                   datatype, op, context, ucm_ep_of(&fid->fid)->tx.op_flags);
+	return vector_post(fid, UCM_PLAIN_ATOMIC, iov, desc, count, &(struct ucm_operands){ 0 },
+	                   peer, addr, key, datatype, op, context,
+	                   ucm_ep_of(&fid->fid)->tx.op_flags);
 }
 
 static ssize_t atomic_write(struct fid_ep *fid, const void *buf, size_t count, void *desc,
@@ -56,14 +58,16 @@ static ssize_t atomic_write(struct fid_ep *fid, const void *buf, size_t count, v
 
 static ssize_t atomic_writemsg(struct fid_ep *fid, const struct fi_msg_atomic *msg, uint64_t flags)
 {
-	return atomic_post(fid, UCM_PLAIN_ATOMIC, msg, &(struct ucm_operands){ 0 }, flags & ~UCM_SILENT);
+	return atomic_post(fid, UCM_PLAIN_ATOMIC, msg, &(struct ucm_operands){ 0 },
+	                   flags & ~UCM_SILENT);
 }
 
 static ssize_t atomic_inject(struct fid_ep *fid, const void *buf, size_t count, fi_addr_t peer,
                              uint64_t addr, uint64_t key, enum fi_datatype datatype, enum fi_op op)
 {
 	return vector_post(fid, UCM_PLAIN_ATOMIC, &(struct fi_ioc){ (void *)buf, count }, NULL, 1,
-	                   &(struct ucm_operands){ 0 }, peer, addr, key, datatype, op, NULL, UCM_INJECT);
+	                   &(struct ucm_operands){ 0 }, peer, addr, key, datatype, op, NULL,
+	                   UCM_INJECT);
 }
 
 static ssize_t atomic_readwritev(struct fid_ep *fid, const struct fi_ioc *iov, void **desc,
@@ -73,8 +77,8 @@ static ssize_t atomic_readwritev(struct fid_ep *fid, const struct fi_ioc *iov, v
 {
 	const struct ucm_operands operands = { NULL, 0, result, result_desc, result_count };
 
-	return vector_post(fid, FI_FETCH_ATOMIC, iov, desc, count, &operands, peer, addr, key, datatype,
-	                   op, context, ucm_ep_of(&fid->fid)->tx.op_flags);
+	return vector_post(fid, FI_FETCH_ATOMIC, iov, desc, count, &operands, peer, addr, key,
+	                   datatype, op, context, ucm_ep_of(&fid->fid)->tx.op_flags);
 }
 
 static ssize_t atomic_readwrite(struct fid_ep *fid, const void *buf, size_t count, void *desc,
@@ -103,10 +107,10 @@ static ssize_t atomic_compwritev(struct fid_ep *fid, const struct fi_ioc *iov, v
                                  enum fi_datatype datatype, enum fi_op op, void *context)
 {
 	const struct ucm_operands operands = { compare, compare_count, result, result_desc,
-		                           result_count };
+		                               result_count };
 
-	return vector_post(fid, FI_COMPARE_ATOMIC, iov, desc, count, &operands, peer, addr, key, datatype,
-	                   op, context, ucm_ep_of(&fid->fid)->tx.op_flags);
+	return vector_post(fid, FI_COMPARE_ATOMIC, iov, desc, count, &operands, peer, addr, key,
+	                   datatype, op, context, ucm_ep_of(&fid->fid)->tx.op_flags);
 }
 
 static ssize_t atomic_compwrite(struct fid_ep *fid, const void *buf, size_t count, void *desc,
@@ -126,7 +130,7 @@ static ssize_t atomic_compwritemsg(struct fid_ep *fid, const struct fi_msg_atomi
                                    size_t result_count, uint64_t flags)
 {
 	const struct ucm_operands operands = { compare, compare_count, result, result_desc,
-		                           result_count };
+		                               result_count };
 
 	return atomic_post(fid, FI_COMPARE_ATOMIC, msg, &operands, flags & ~UCM_SILENT);
 }
@@ -135,7 +139,8 @@ static int family_valid(struct fid_ep *fid, uint64_t family, enum fi_datatype da
                         enum fi_op op, size_t *count)
 {
 	struct fi_atomic_attr attr;
-	const int err = fi_query_atomic(&ucm_ep_of(&fid->fid)->domain->fid, datatype, op, &attr, family);
+	const int err =
+	        fi_query_atomic(&ucm_ep_of(&fid->fid)->domain->fid, datatype, op, &attr, family);
 
 	if (!err && count)
 		*count = attr.count;

@@ -5,7 +5,9 @@
 #include "util/log.h"
 
 /* @direction is FI_READ or FI_WRITE. */
-static ssize_t transfer(struct fid_ep *fid, uint64_t direction, struct ucm_buffers buffers, fi_addr_t peer, uint64_t addr, uint64_t key, uint64_t data, void *context, uint64_t flags)
+static ssize_t transfer(struct fid_ep *fid, uint64_t direction, struct ucm_buffers buffers,
+                        fi_addr_t peer, uint64_t addr, uint64_t key, uint64_t data, void *context,
+                        uint64_t flags)
 {
 	struct ucm_ep *ep = ucm_ep_of(&fid->fid);
 	const struct ucm_transmit op = {
@@ -26,18 +28,19 @@ static ssize_t message_transfer(struct fid_ep *fid, uint64_t direction,
 	if (!msg || msg->rma_iov_count != 1 || !msg->rma_iov)
 		return ucm_fail(-FI_EINVAL, "an RMA message has exactly one remote buffer");
 	return transfer(fid, direction,
-	                (struct ucm_buffers){ msg->msg_iov, msg->desc, msg->iov_count },
-	                msg->addr, msg->rma_iov->addr, msg->rma_iov->key, msg->data, msg->context,
+	                (struct ucm_buffers){ msg->msg_iov, msg->desc, msg->iov_count }, msg->addr,
+	                msg->rma_iov->addr, msg->rma_iov->key, msg->data, msg->context,
 	                flags & ~UCM_SILENT);
 }
 
-static ssize_t buffer_write(struct fid_ep *fid, const void *buf, size_t len, void *desc, fi_addr_t peer, uint64_t addr, uint64_t key, uint64_t data, void *context,
-                            uint64_t flags)
+static ssize_t buffer_write(struct fid_ep *fid, const void *buf, size_t len, void *desc,
+                            fi_addr_t peer, uint64_t addr, uint64_t key, uint64_t data,
+                            void *context, uint64_t flags)
 {
 	const struct iovec iov = { (void *)buf, len };
 
-	return transfer(fid, FI_WRITE, (struct ucm_buffers){ &iov, &desc, 1 }, peer, addr, key, data,
-	                context, flags);
+	return transfer(fid, FI_WRITE, (struct ucm_buffers){ &iov, &desc, 1 }, peer, addr, key,
+	                data, context, flags);
 }
 
 static ssize_t rma_readv(struct fid_ep *fid, const struct iovec *iov, void **desc, size_t count,

@@ -118,6 +118,7 @@ void ucm_rdm_routes_clear(struct ucm_rdm_ep *ep)
 	struct ucm_rdm_route *route, *next;
 
 	HASH_ITER(hh, ep->routes, route, next) {
+		/* cppcheck-suppress uninitvar ; it does not see uthash's macros */
 		route_free(route);
 	}
 }
