@@ -33,7 +33,8 @@ RDM_INLINE bool take_ack(struct ucm_rdm *rdm, struct rdm_peer *peer,
 	return true;
 }
 
-static void out_of_order(struct ucm_rdm *rdm, struct rdm_channel *channel, uint32_t seq)
+static void out_of_order(struct ucm_rdm *rdm, struct rdm_channel *channel, uint32_t seq,
+                         bool datagram)
 {
 	if (rdm_before(seq, channel->peer->expected)) {
 		rdm_count(rdm, drop_duplicate);
@@ -44,7 +45,10 @@ static void out_of_order(struct ucm_rdm *rdm, struct rdm_channel *channel, uint3
 	/* One NACK for each gap, and another if the sender went back and lost it again. */
 	if (!channel->gap || rdm_before(seq, channel->early)) {
 		rdm_count(rdm, nacks_sent);
-		ucm_rdm_channel_signal(rdm, channel, UCM_RDM_F_NACK);
+		if (datagram && channel->peer->connected)
+			ucm_rdm_channel_signal_ud(rdm, channel, UCM_RDM_F_NACK);
+		else
+			ucm_rdm_channel_signal(rdm, channel, UCM_RDM_F_NACK);
 	}
 	channel->gap = true;
 	channel->early = seq;
@@ -158,7 +162,7 @@ RDM_INLINE void take(struct ucm_rdm *rdm, struct rdm_peer *peer,
 	} else if (packet->seq == peer->expected) {
 		take_in_order(rdm, channel, packet, datagram);
 	} else {
-		out_of_order(rdm, channel, packet->seq);
+		out_of_order(rdm, channel, packet->seq, datagram);
 	}
 }
 

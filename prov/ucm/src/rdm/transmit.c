@@ -382,18 +382,29 @@ static inline void send_on_conn(struct ucm_rdm *rdm, struct rdm_channel *channel
 	                  awaited && item->signaled);
 }
 
+/*
+ * It may be lost, so it settles nothing that is owed on the connection. Nor does it carry those
+ * signals, or a connection that is stuck would have one NACK repeated in every answer.
+ */
+static bool send_ack_beside_conn(struct ucm_rdm *rdm, struct rdm_channel *channel)
+{
+	uint16_t signals = channel->signals;
+
+	channel->signals = 0;
+	channel->datagram_due = !send_ack(rdm, channel, channel->datagram_flags);
+	channel->signals = signals;
+	if (!channel->datagram_due)
+		channel->datagram_flags = 0;
+	return !channel->datagram_due;
+}
+
 static inline bool transmit_on_conn(struct ucm_rdm *rdm, struct rdm_channel *channel)
 {
 	const struct rdm_peer *peer = channel->peer;
 	uint8_t *buffer;
 
-	/* It may be lost, so what it says is said on the connection too. */
-	if (channel->datagram_due) {
-		if (!send_ack(rdm, channel, channel->datagram_flags))
-			return false;
-		channel->datagram_due = false;
-		channel->datagram_flags = 0;
-	}
+	if (channel->datagram_due && !send_ack_beside_conn(rdm, channel))
+		return false;
 	while (channel->next_item && channel->next - peer->unacked < rdm->conn_window) {
 		buffer = get_conn_buffer(rdm, channel, channel->next_item->len);
 		if (!buffer)

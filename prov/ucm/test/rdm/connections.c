@@ -275,6 +275,21 @@ Test(connections, a_peer_that_answers_over_ud_is_not_given_up_for_a_silent_qp)
 	expect_done(send, 0);
 }
 
+Test(connections, a_gap_is_reported_once_over_ud_while_the_connection_is_stuck)
+{
+	struct op recvs[200] = { 0 };
+
+	connect_pair(&a, &b);
+	b.pipes.full = true;
+	a.pipes.mute = true;
+	send_numbered(recvs, 0, ARRAY_SIZE(recvs), 64);
+	a.lose = 1;
+	pipe_break(&a.pipes, peer_of(&a, &b));
+	run_for(UCM_SECOND);
+	expect_numbered(recvs, ARRAY_SIZE(recvs), 64);
+	cr_assert_eq(counted(a, nacks_received), 1);
+}
+
 Test(connections, a_dead_peer_fails_its_operations_and_frees_its_qp)
 {
 	struct op send = { 0 };

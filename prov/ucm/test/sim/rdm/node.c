@@ -7,6 +7,8 @@
 #include "rdm/engine.h"
 #include "world.h"
 
+#define STORM 100000 /* packets from one node */
+
 /* Follows each datagram, for the checks. */
 struct trailer {
 	uint64_t message; /* index + 1 of the message that it starts, or 0 */
@@ -95,6 +97,8 @@ size_t node_stamp(struct node *node, struct ucm_rdm_peer *peer, void *bytes, siz
 
 	check(node->has_buffer && peer->user, "a packet has a buffer and a route");
 	check(!node->destroying, "destroying sends nothing");
+	check(node->counters[UCM_COUNT_rdm_packets_sent] < STORM,
+	      "resends do not feed on themselves");
 	check(!ucm_rdm_decode(bytes, len, &packet), "what is sent is well formed");
 	check(len - packet.payload_len <= UCM_RDM_HEADROOM, "the headroom is enough");
 	node->has_buffer = false;

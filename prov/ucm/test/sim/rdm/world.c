@@ -11,7 +11,6 @@
 
 #define RESTART_TIME (200 * UCM_MSEC)
 #define SETTLE_ROUNDS 1000
-#define STORM 100000 /* packets */
 
 static void run_for(struct world *world, uint64_t time)
 {
@@ -237,9 +236,7 @@ void world_run(uint64_t seed, const uint8_t *script, size_t len, bool verbose, u
 	heap.fail_in = 0;
 	end(&world);
 	check(heap.blocks == blocks, "nothing leaks");
-	for (uint32_t i = 0; i < world.node_count; i++)
-		check(world.nodes[i].counters[UCM_COUNT_rdm_conn_packets_sent] < STORM,
-		      "nothing is resent on RC without a pause");
+
 	for (uint32_t i = 0; totals && i < world.node_count; i++) {
 		for (int counter = 0; counter < UCM_RDM_COUNTERS; counter++)
 			totals[counter] += world.nodes[i].counters[counter];
