@@ -16,7 +16,7 @@
  * The time between two looks while the program polls. It doubles, since each look takes the
  * processor from a rank. A packet waits at most twice as long once the program has turned away.
  */
-#define LOOK_MIN (2 * UCM_MSEC)
+#define LOOK_MIN (8 * UCM_MSEC)
 #define LOOK_MAX (32 * UCM_MSEC)
 /* How long exit() waits for a sign of a thread, which the exiting thread may be blocking. */
 #define EXIT_WAIT (500 * UCM_MSEC)
