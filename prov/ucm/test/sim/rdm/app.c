@@ -69,7 +69,9 @@ void app_send(struct node *node, struct node *to)
 
 	if (!peer || world->message_count == MESSAGES_MAX)
 		return;
-	*message = (struct message){ .call = { node, to, peer, node->process } };
+	*message = (struct message){
+		.call = { .from = node, .to = to, .peer = peer, .sender = node->process }
+	};
 	buffer_new(sim, &message->call.buffer, len, choose_parts(sim, len));
 	for (size_t i = 0; i < len; i++)
 		message->call.buffer.bytes[i] = message_byte(message, i);

@@ -346,7 +346,11 @@ void rma_call(struct node *node, struct node *to)
 
 	if (!peer || world->request_count == REQUESTS_MAX)
 		return;
-	*request = (struct request){ .call = { node, to, peer, node->process, .request = true } };
+	*request = (struct request){ .call = { .from = node,
+		                               .to = to,
+		                               .peer = peer,
+		                               .sender = node->process,
+		                               .request = true } };
 	choose_request(&world->sim, request, world->bulk);
 	rma.addr = request->addr;
 	rma.cookie = rma.key;
