@@ -317,9 +317,8 @@ void ucm_rdm_aliases_outdate(struct ucm_rdm_ep *ep, const struct ucm_rdm_peer *p
 
 void ucm_rdm_aliases_detach(struct ucm_rdm_ep *ep, struct ucm_rdm_peer *peer)
 {
-	struct ucm_rdm_alias *alias;
-
-	while ((alias = first_of(peer))) {
+	for (struct ucm_rdm_alias *alias = first_of(peer), *next; alias; alias = next) {
+		next = alias->next_of_peer;
 		unlink_from_peer(alias);
 		if (!alias->placeholder)
 			free_if_unused(alias);
