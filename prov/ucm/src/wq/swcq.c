@@ -113,7 +113,7 @@ static bool block_is_spare(const struct ucm_wr_block *block)
 }
 
 /* Frees the blocks that hold only spare records. */
-static void blocks_trim(struct ucm_swcq *swcq)
+static __attribute__((noinline)) void blocks_trim(struct ucm_swcq *swcq)
 {
 	struct ucm_wr_block *block;
 	struct ucm_wr *wr;
@@ -255,8 +255,8 @@ static inline void receive_succeeded(struct ucm_wq *wq, struct ucm_wr *wr, const
 	}
 }
 
-static inline void wr_complete(struct ucm_swcq *swcq, struct ucm_wq *wq, struct ucm_wr *wr,
-                               const struct ibv_wc *wc)
+static inline __attribute__((always_inline)) void
+wr_complete(struct ucm_swcq *swcq, struct ucm_wq *wq, struct ucm_wr *wr, const struct ibv_wc *wc)
 {
 	if (wc->status != IBV_WC_SUCCESS) {
 		wr->len = 0;
@@ -276,7 +276,8 @@ static inline void wr_complete(struct ucm_swcq *swcq, struct ucm_wq *wq, struct 
 	wr_finish(swcq, wq, wr, wc->status);
 }
 
-static void own_complete(struct ucm_swcq *swcq, const struct ibv_wc *wc)
+static inline __attribute__((always_inline)) void own_complete(struct ucm_swcq *swcq,
+                                                               const struct ibv_wc *wc)
 {
 	struct ucm_wq *wq = wq_find(swcq, wc->qp_num, wc->wr_id & 1);
 	struct ucm_wr *wr;
@@ -309,7 +310,8 @@ static void shared_complete(struct ucm_swcq *swcq, const struct ibv_srq *srq,
 }
 
 /* Takes a batch of completions. Returns true if there may be more. */
-static inline bool hwcq_drain(struct ucm_swcq *swcq, struct ucm_hwcq *hwcq)
+static inline __attribute__((always_inline)) bool hwcq_drain(struct ucm_swcq *swcq,
+                                                             struct ucm_hwcq *hwcq)
 {
 	struct ibv_wc wcs[BATCH];
 	int count;
@@ -332,28 +334,35 @@ static inline bool hwcq_drain(struct ucm_swcq *swcq, struct ucm_hwcq *hwcq)
 }
 
 /* A shared receive outlives the endpoint whose QP took it. */
-static inline bool hwcq_drain_if_used(struct ucm_swcq *swcq, struct ucm_hwcq *hwcq)
+static inline __attribute__((always_inline)) bool hwcq_drain_if_used(struct ucm_swcq *swcq,
+                                                                     struct ucm_hwcq *hwcq)
 {
 	return (atomic_load_explicit(&hwcq->users, memory_order_relaxed) || hwcq->srq) &&
 	       hwcq_drain(swcq, hwcq);
 }
 
+static __attribute__((noinline)) bool chosen_drain(struct ucm_swcq *swcq)
+{
+	struct ucm_hwcq *hwcq;
+	bool more = false;
+
+	ucm_hwcq_set_choose(&swcq->set, ucm_now());
+	SLIST_FOREACH(hwcq, &swcq->set.chosen, chosen_link)
+		more |= hwcq_drain_if_used(swcq, hwcq);
+	return more;
+}
+
 bool ucm_swcq_drain(struct ucm_swcq *swcq)
 {
-	struct ucm_hwcq_set *set = &swcq->set;
 	struct ucm_hwcq *hwcq;
 	bool more = false;
 
 	ucm_assert_held(&swcq->lock);
 	if (swcq->trim_due && !swcq->done_count)
 		blocks_trim(swcq);
-	if (set->count <= UCM_HWCQS_FEW) {
-		TAILQ_FOREACH(hwcq, &set->hwcqs, link)
-			more |= hwcq_drain_if_used(swcq, hwcq);
-		return more;
-	}
-	ucm_hwcq_set_choose(set, ucm_now());
-	SLIST_FOREACH(hwcq, &set->chosen, chosen_link)
+	if (swcq->set.count > UCM_HWCQS_FEW)
+		return chosen_drain(swcq);
+	TAILQ_FOREACH(hwcq, &swcq->set.hwcqs, link)
 		more |= hwcq_drain_if_used(swcq, hwcq);
 	return more;
 }

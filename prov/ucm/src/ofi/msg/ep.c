@@ -157,6 +157,9 @@ static void attr_apply(struct ucm_msg_ep *ep, const struct fi_info *info)
 	const struct ibv_device_attr *device = &domain->dev->port.attr;
 
 	ep->base.fid.ops = &ucm_msg_opt_ops;
+	ep->msg_calls = *ep->base.fid.msg;
+	ucm_msg_calls_specialise(&ep->msg_calls);
+	ep->base.fid.msg = &ep->msg_calls;
 	ep->base.fid.cm = &ucm_msg_cm_ops;
 	ep->base.fid.rma = &ucm_ep_rma_calls;
 	ep->base.fid.atomic = &ucm_ep_atomic_calls;

@@ -16,6 +16,7 @@ struct ucm_rxm_credits {
 
 struct ucm_msg_ep {
 	struct ucm_ep base;
+	struct fi_ops_msg msg_calls;
 
 	/* Fixed once the endpoint is enabled; until then under its lock. */
 	bool peer_connect;

@@ -80,3 +80,44 @@ ssize_t ucm_msg_recv(struct ucm_ep *base, const struct ucm_buffers *buffers, voi
 		ucm_rxm_grant_credits(ep, 1);
 	return ret;
 }
+
+static inline ssize_t buffer_send(struct fid_ep *fid, const void *buf, size_t len, void *desc,
+                                  void *context, uint64_t flags)
+{
+	const struct iovec iov = { (void *)buf, len };
+	const struct ucm_transmit op = { .buffers = { &iov, &desc, 1 },
+		                         .kind = FI_MSG | FI_SEND,
+		                         .flags = flags,
+		                         .context = context };
+
+	return ucm_msg_send(ucm_ep_of(&fid->fid), &op);
+}
+
+/* Inlining all that these call lets the compiler drop the loops, and the tests of constants. */
+static __attribute__((flatten)) ssize_t one_send(struct fid_ep *fid, const void *buf, size_t len,
+                                                 void *desc, fi_addr_t dest, void *context)
+{
+	return buffer_send(fid, buf, len, desc, context, ucm_ep_of(&fid->fid)->tx.op_flags);
+}
+
+static __attribute__((flatten)) ssize_t one_inject(struct fid_ep *fid, const void *buf, size_t len,
+                                                   fi_addr_t dest)
+{
+	return buffer_send(fid, buf, len, NULL, NULL, UCM_INJECT);
+}
+
+static __attribute__((flatten)) ssize_t one_recv(struct fid_ep *fid, void *buf, size_t len,
+                                                 void *desc, fi_addr_t source, void *context)
+{
+	struct ucm_ep *ep = ucm_ep_of(&fid->fid);
+
+	return ucm_msg_recv(ep, &(struct ucm_buffers){ &(struct iovec){ buf, len }, &desc, 1 },
+	                    context, ep->rx.op_flags);
+}
+
+void ucm_msg_calls_specialise(struct fi_ops_msg *calls)
+{
+	calls->send = one_send;
+	calls->inject = one_inject;
+	calls->recv = one_recv;
+}

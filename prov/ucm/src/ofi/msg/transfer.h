@@ -11,6 +11,9 @@ ssize_t ucm_msg_send(struct ucm_ep *base, const struct ucm_transmit *op);
 ssize_t ucm_msg_recv(struct ucm_ep *base, const struct ucm_buffers *buffers, void *context,
                      uint64_t flags);
 
+/* Replaces the commonest of @calls with versions that are compiled for one buffer. */
+void ucm_msg_calls_specialise(struct fi_ops_msg *calls);
+
 /* Posts RMA or an atomic. @wr has the opcode, without CQ data, and the remote address. */
 ssize_t ucm_msg_transmit(struct ucm_msg_ep *ep, struct ibv_send_wr *wr,
                          const struct ucm_transmit *op);
