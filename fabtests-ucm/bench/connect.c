@@ -136,20 +136,26 @@ void test_start(void)
 	connector->close();
 }
 
+static void burst_connect(void)
+{
+	struct fid_ep *eps[BURST];
+
+	for (size_t i = 0; i < BURST; i++)
+		eps[i] = fabric_endpoint(fab.info, &fab.eq->fid);
+	for (size_t i = 0; i < BURST; i++)
+		CHECK(fi_connect(eps[i], fab.info->dest_addr, NULL, 0));
+}
+
 /* Returns how long after its last call the client hears that the server has every request. */
 static double burst(void)
 {
-	struct fid_ep *eps[BURST];
 	double start;
 
-	for (size_t i = 0; i < BURST && !opt.server; i++)
-		eps[i] = fabric_endpoint(fab.info, &fab.eq->fid);
-	control_barrier();
-	for (size_t i = 0; i < BURST; i++) {
-		if (opt.server)
+	if (opt.server) {
+		for (size_t i = 0; i < BURST; i++)
 			fabric_expect(FI_CONNREQ);
-		else
-			CHECK(fi_connect(eps[i], fab.info->dest_addr, NULL, 0));
+	} else {
+		burst_connect();
 	}
 	start = now_us();
 	control_barrier();

@@ -159,7 +159,7 @@ int ucm_hwcq_set_reserve(struct ucm_hwcq_set *set, uint32_t entries, struct ibv_
 		/* They grow fast, so that a program with few endpoints polls few. */
 		err = hwcq_create(set, entries, srq ? entries : 2 * MAX(set->capacity, entries),
 		                  &made);
-		if (err)
+		if (!made)
 			return err;
 		ucm_lock(set->lock);
 		/* Another thread may have made one meanwhile. */
