@@ -91,6 +91,7 @@ static void point_to_point(int max_size)
 	}
 }
 
+/* NOLINTBEGIN(clang-analyzer-optin.mpi.MPI-Checker): it expects a wait before fail() aborts */
 /* Messages that arrive before their receives are probed for, claimed and taken in reverse. */
 static void probed_in_reverse(void)
 {
@@ -127,6 +128,7 @@ static void probed_in_reverse(void)
 	for (int tag = 0; tag < MESSAGES; tag++)
 		free(out[tag]);
 }
+/* NOLINTEND(clang-analyzer-optin.mpi.MPI-Checker) */
 
 static void synchronous_send(void)
 {
