@@ -72,7 +72,7 @@ int ucm_udp_send(int fd, const struct ucm_addr *to, const uint8_t data[UCM_RESOL
 		if (errno == EAGAIN || errno == ENOBUFS || errno == ENOMEM)
 			return 0;
 	}
-	/* A refusal is always news of an earlier datagram. */
+	/* A refusal here is always about an earlier datagram. */
 	return errno == ECONNREFUSED ? 0 : -errno;
 }
 

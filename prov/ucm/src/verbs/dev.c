@@ -216,11 +216,12 @@ void ucm_dev_note_sender(struct ucm_dev *dev, const struct ibv_wc *wc)
 		                         1U << wc->slid % CHAR_BIT, memory_order_relaxed);
 }
 
-/* Needs the lock. NULL if the port has lost that GID. */
+/* NULL if the port has lost that GID. */
 static const struct ucm_gid *path_source(const struct ucm_dev *dev, const struct ucm_path *path)
 {
 	const struct ucm_port_state *state = &dev->port.state;
 
+	ucm_assert_held(&dev->lock);
 	return dev->lid_routed ? ucm_port_source_gid(state, path->gid, path->local_gid)
 	                       : ucm_port_find_gid(state, path->local_gid, path->encap);
 }

@@ -54,6 +54,7 @@ static void domain_free(struct ucm_domain *domain)
 		eq->refs--;
 	if (domain->mr_cache)
 		ucm_mr_cache_destroy(domain->mr_cache);
+	ucm_assert_may_block();
 	if (domain->pd)
 		ibv_dealloc_pd(domain->pd);
 	ucm_regions_destroy(&domain->regions);
@@ -100,12 +101,11 @@ static struct fi_ops domain_fid_ops = {
 static int domain_init(struct ucm_domain *domain, const struct fi_info *info)
 {
 	int err = ucm_regions_init(&domain->regions,
-	                           info && info->domain_attr ? info->domain_attr->mr_mode : 0);
+	                           info->domain_attr ? info->domain_attr->mr_mode : 0);
 
 	ucm_sources_init(&domain->sources);
 	if (!err)
 		err = ucm_fabric_agent(domain->fabric, info, &domain->agent);
-
 	if (!err)
 		err = ucm_name_from_info(domain->agent, info, &domain->name);
 	if (err)
@@ -115,6 +115,7 @@ static int domain_init(struct ucm_domain *domain, const struct fi_info *info)
 	domain->ep_type = info->ep_attr ? info->ep_attr->type : FI_EP_UNSPEC;
 	if (!info->handle)
 		ucm_fabric_choose(domain->fabric, domain->agent);
+	ucm_assert_may_block();
 	domain->pd = ibv_alloc_pd(domain->dev->context);
 	if (!domain->pd)
 		return ucm_verbs_error("ibv_alloc_pd", errno);
@@ -131,8 +132,8 @@ int ucm_domain_create(struct fid_fabric *fabric, const struct fi_info *info,
 	int err;
 	UCM_DEFER_CANCEL;
 
-	if (!fid)
-		return ucm_fail(-FI_EINVAL, "no place for the domain's fid");
+	if (!info || !fid)
+		return ucm_fail(-FI_EINVAL, "a domain needs an fi_info and a place for its fid");
 	domain = calloc(1, sizeof(*domain));
 	if (!domain)
 		return -FI_ENOMEM;

@@ -175,6 +175,7 @@ int ucm_ep_take_name(struct ucm_ep *ep, const struct fi_info *info)
 
 int ucm_ep_check_idle(const struct ucm_ep *ep)
 {
+	ucm_assert_held(&ep->lock);
 	return ep->state == UCM_EP_IDLE
 	               ? 0
 	               : ucm_fail(-FI_EOPBADSTATE, "the endpoint is already enabled");
@@ -182,6 +183,7 @@ int ucm_ep_check_idle(const struct ucm_ep *ep)
 
 int ucm_ep_check_named(const struct ucm_ep *ep)
 {
+	ucm_assert_held(&ep->lock);
 	return ep->state != UCM_EP_IDLE
 	               ? 0
 	               : ucm_fail(-FI_EOPBADSTATE, "the endpoint is named when it is enabled");
@@ -221,6 +223,7 @@ int ucm_ep_check_cqs(const struct ucm_ep *ep)
 {
 	const uint64_t directions = ep->caps & (FI_SEND | FI_RECV | FI_READ | FI_WRITE);
 
+	ucm_assert_held(&ep->lock);
 	if ((!ep->tx.cq && !ep->rx.cq) || (!ep->tx.cq && (directions & ~FI_RECV)) ||
 	    (!ep->rx.cq && (directions & FI_RECV)))
 		return ucm_fail(-FI_ENOCQ,

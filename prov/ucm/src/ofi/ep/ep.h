@@ -102,7 +102,6 @@ int ucm_ep_take_name(struct ucm_ep *ep, const struct fi_info *info);
 int ucm_ep_setname(fid_t fid, void *addr, size_t len);
 int ucm_ep_getname(fid_t fid, void *addr, size_t *len);
 
-/* These need the endpoint's lock. */
 /* Fails unless the endpoint has yet to be enabled, as binding requires. */
 int ucm_ep_check_idle(const struct ucm_ep *ep);
 /* The opposite, for fi_getname(). */
