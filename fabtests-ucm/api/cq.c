@@ -3,7 +3,7 @@
 #include <poll.h>
 #include <pthread.h>
 
-#include "../common/harness.h"
+#include "../common/dgram.h"
 
 static void check_entry(const uint8_t *raw, size_t size, uintptr_t n)
 {
@@ -321,4 +321,56 @@ TEST(a_sender_that_never_reads_is_held_back_or_loses_nothing)
 	start_send(&p.client, p.client_ep, 8, 1);
 	expect_completion(p.client.cq, CTX(1));
 	pair_close(&p);
+}
+
+/* The entry as it is from API 1.20, in which src_addr follows err_data_size. */
+union error_entry {
+	struct fi_cq_err_entry entry;
+	struct {
+		uint8_t head[offsetof(struct fi_cq_err_entry, err_data_size) + sizeof(size_t)];
+		fi_addr_t src_addr;
+	};
+};
+
+#define UNTOUCHED 0x5555
+
+static fi_addr_t error_source(struct fid_cq *cq, int err)
+{
+	union error_entry error = { .src_addr = UNTOUCHED };
+	struct fi_cq_data_entry entry;
+
+	EVENTUALLY(fi_cq_read(cq, &entry, 1) == -FI_EAVAIL);
+	CHECK_EQ(fi_cq_readerr(cq, &error.entry, 0), 1);
+	CHECK_EQ(error.entry.err, err);
+	CHECK_EQ(FI_UCM_CAUSE(error.entry.prov_errno),
+	         err == FI_ETRUNC ? 1 : 5); /* ibv_wc_status */
+	return error.src_addr;
+}
+
+static void expect_error_sources(uint32_t api, fi_addr_t known, fi_addr_t unknown)
+{
+	struct fi_info *hints = hints_for(FI_EP_DGRAM, client_adapter), *info;
+	struct station station;
+	fi_addr_t self;
+
+	hints->caps |= FI_SOURCE;
+	info = info_for(hints, NULL, NULL, 0);
+	/* An older libfabric refuses a later version in fi_getinfo(), but passes this one on. */
+	info->fabric_attr->api_version = api;
+	station_open_info(&station, info);
+	self = av_add(station.av, &station.name);
+	start_recv(&station.node, station.ep, 1, 1);
+	EVENTUALLY(fi_inject(station.ep, "long", 4, self) != -FI_EAGAIN);
+	CHECK_EQ(error_source(station.node.cq, FI_ETRUNC), known);
+	start_recv(&station.node, station.ep, 1, 2);
+	CLOSE(station.ep);
+	station.ep = NULL;
+	CHECK_EQ(error_source(station.node.cq, FI_ECANCELED), unknown);
+	station_close(&station);
+}
+
+TEST(an_error_entry_has_its_source_from_api_1_20)
+{
+	expect_error_sources(FI_VERSION(1, 20), 0, FI_ADDR_NOTAVAIL);
+	expect_error_sources(FI_VERSION(1, 19), UNTOUCHED, UNTOUCHED);
 }

@@ -322,3 +322,23 @@ TEST(unsupported_wait_objects_are_refused)
 	}
 	node_close(&node);
 }
+
+TEST(refusals_differ_in_their_cause)
+{
+	struct name vacant;
+	struct fid_ep *ep;
+	struct pair p;
+
+	pair_listen(&p);
+	vacant = vacant_name(p.name);
+	CHECK_EQ(expect_connect_error(&p.client, &vacant, FI_ECONNREFUSED).cause,
+	         FI_UCM_CAUSE_NO_LISTENER);
+	vacant = ip_name(server_adapter->ip, 9);
+	CHECK_EQ(expect_connect_error(&p.client, &vacant, FI_ECONNREFUSED).cause,
+	         FI_UCM_CAUSE_NO_SERVICE);
+	ep = connect_to(&p.client, &p.name);
+	reject(p.pep, expect_event(p.server.eq, FI_CONNREQ, NULL).info, NULL, 0);
+	CHECK_EQ(expect_error(p.client.eq, FI_ECONNREFUSED, &ep->fid).cause, FI_UCM_CAUSE_REJECTED);
+	CLOSE(ep);
+	pair_close(&p);
+}

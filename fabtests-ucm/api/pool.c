@@ -169,3 +169,67 @@ TEST(nothing_of_an_earlier_life_reaches_the_next, .on = TWO, .env = "FI_UCM_QP_P
 	CHECK_EQ(counter(&p.server, "qp_created"), 1);
 	pair_close(&p);
 }
+
+/* Uses one connection within the port of @watched, and waits until both its QPs have been reset. */
+static void use_once(struct pair *p, const struct node *watched)
+{
+	const uint64_t recycled = counter(watched, "qp_recycled");
+
+	pair_connect(p);
+	pair_exchange(p);
+	pair_disconnect(p);
+	EVENTUALLY(counter(watched, "qp_recycled") >= recycled + 2);
+}
+
+/* Soft-RoCE keeps a QP's first route, and one to this host leads to no other. */
+TEST(an_accept_after_a_local_peer_reaches_a_remote_one, .on = TWO, .concurrent = true)
+{
+	struct pair remote, local;
+
+	pair_listen(&remote);
+	local = (struct pair){ .server = remote.server, .name = remote.name };
+	node_open(&local.client, server_adapter);
+	use_once(&local, &local.server);
+	pair_connect(&remote);
+	pair_exchange(&remote);
+	node_close(&local.client);
+	pair_close(&remote);
+}
+
+TEST(a_connect_after_a_local_peer_reaches_a_remote_one, .on = TWO, .concurrent = true)
+{
+	struct pair remote, local;
+	uint64_t created;
+
+	pair_listen(&remote);
+	local = (struct pair){ .client = remote.client };
+	node_open(&local.server, client_adapter);
+	local.pep = listen_on(&local.server, &local.name);
+	use_once(&local, &local.client);
+
+	/* The endpoint gets its QP, and receives, before it names its peer. */
+	remote.client_ep = ep_open(&remote.client, NULL);
+	for (uintptr_t n = 0; n < 3; n++)
+		OK(fi_recv(remote.client_ep, remote.client.buf + 100 * n, 100, remote.client.desc,
+		           0, CTX(n)));
+	pair_connect(&remote);
+	for (uintptr_t n = 0; n < 3; n++) {
+		fill(remote.server.buf, 100, (unsigned int)n);
+		start_send(&remote.server, remote.server_ep, 100, n);
+		expect_completion(remote.server.cq, CTX(n));
+		expect_completion(remote.client.cq, CTX(n));
+		CHECK(is_filled(remote.client.buf + 100 * n, 100, (unsigned int)n));
+	}
+	pair_exchange(&remote);
+
+	/* The QP that did not suit is still there for a local peer. */
+	created = counter(&local.client, "qp_created");
+	pair_connect(&local);
+	pair_exchange(&local);
+	if (is_soft_roce(client_adapter))
+		CHECK_EQ(counter(&local.client, "qp_created"), created);
+	pair_disconnect(&local);
+	CLOSE(local.pep);
+	node_close(&local.server);
+	pair_close(&remote);
+}

@@ -7,6 +7,7 @@
 #include <string.h>
 
 #include <rdma/fi_errno.h>
+#include <rdma/fi_ext_ucm.h>
 
 /* QUIET_MS is waited in slices, so that a stall of the machine uses up only one. */
 #define QUIET_SLICES 10
@@ -20,6 +21,7 @@ static void read_error_event(struct fid_eq *eq, struct event *event)
 	CHECK_GE(entry.err, 1);
 	CHECK_LE(entry.err_data_size, sizeof(event->data));
 	event->err = entry.err;
+	event->cause = FI_UCM_CAUSE(entry.prov_errno);
 	event->fid = entry.fid;
 	event->len = entry.err_data_size;
 	if (event->len)

@@ -10,7 +10,8 @@
 /* An EQ entry of any kind. */
 struct event {
 	uint32_t type;
-	int err; /* of an error entry, which has no type */
+	int err;   /* of an error entry, which has no type */
+	int cause; /* FI_UCM_CAUSE() of an error entry */
 	fid_t fid;
 	struct fi_info *info; /* of FI_CONNREQ; the caller frees it */
 	size_t len;

@@ -13,12 +13,6 @@
 
 static struct shim_verbs next;
 
-static struct shim_verbs *layer_add(void)
-{
-	next = *shim_top();
-	return shim_top();
-}
-
 static int query_broadcom(struct ibv_context *context, struct ibv_device_attr *attr)
 {
 	const int err = next.query_device(context, attr);
@@ -66,7 +60,7 @@ static int poll_high_qps(struct ibv_cq *cq, int count, struct ibv_wc *wc)
 
 static void present_broadcom(void)
 {
-	struct shim_verbs *top = layer_add();
+	struct shim_verbs *top = shim_layer_add(&next);
 
 	top->query_device = query_broadcom;
 	top->create_qp = create_high_qp;
@@ -128,7 +122,7 @@ static struct ibv_cq *record_vector(struct ibv_context *context, int cqe, void *
 
 static void tell_vector(struct peer *parent)
 {
-	struct shim_verbs *top = layer_add();
+	struct shim_verbs *top = shim_layer_add(&next);
 	struct node node;
 
 	top->open_device = open_with_vectors;
@@ -154,6 +148,44 @@ TEST(processes_spread_over_completion_vectors, .concurrent = true)
 		peer_join(&peers[i]);
 	}
 	CHECK_GE(__builtin_popcountll(used), PROCESSES / 2);
+}
+
+static int data_vector = -1;
+
+/* Of the provider's CQs, only the CM QP's have no context. */
+static struct ibv_cq *record_data_vector(struct ibv_context *context, int cqe, void *cq_context,
+                                         struct ibv_comp_channel *channel, int comp_vector)
+{
+	if (cq_context)
+		data_vector = comp_vector;
+	return next.create_cq(context, cqe, cq_context, channel, 0);
+}
+
+static int vector_used(struct node *node, uint64_t flags, int signaling_vector)
+{
+	node_reopen_cq(node,
+	               (struct fi_cq_attr){ .flags = flags, .signaling_vector = signaling_vector });
+	CLOSE(ep_open(node, NULL));
+	return data_vector;
+}
+
+TEST(a_cq_takes_the_vector_of_fi_affinity, .concurrent = true)
+{
+	struct fi_cq_attr attr = { .flags = FI_AFFINITY, .signaling_vector = VECTORS };
+	struct shim_verbs *top = shim_layer_add(&next);
+	struct fid_cq *cq;
+	struct node node;
+
+	top->open_device = open_with_vectors;
+	top->create_cq = record_data_vector;
+	node_open(&node, client_adapter);
+	CHECK_EQ(vector_used(&node, FI_AFFINITY, VECTORS - 1), VECTORS - 1);
+	CHECK_EQ(vector_used(&node, 0, VECTORS), 0);
+	CHECK_EQ(fi_cq_open(node.domain, &attr, &cq, NULL), -FI_EINVAL);
+	CHECK(logged("has vectors 0 to"));
+	attr.signaling_vector = -1;
+	CHECK_EQ(fi_cq_open(node.domain, &attr, &cq, NULL), -FI_EINVAL);
+	node_close(&node);
 }
 
 /* The lock guards the table. */
@@ -202,7 +234,7 @@ static int lose_through_stale(struct ibv_qp *qp, struct ibv_send_wr *wr, struct 
 /* The handles that @adapter has now lead to a MAC address that its peer no longer has. */
 static void connect_after_new_mac(const struct adapter *adapter)
 {
-	struct shim_verbs *top = layer_add();
+	struct shim_verbs *top = shim_layer_add(&next);
 	struct pair pair;
 	size_t stale = 0;
 
@@ -276,7 +308,7 @@ static void connect_while_a_handle_is_destroyed(bool sends_are_retired)
 		                               .element.port_num = 1 };
 	struct pair pair;
 
-	layer_add()->destroy_ah = destroy_ah_slowly;
+	shim_layer_add(&next)->destroy_ah = destroy_ah_slowly;
 	shim_events_install();
 	shim_tap_install();
 	pair_listen(&pair);
@@ -303,9 +335,7 @@ TEST(stalled_destroy_ah_after_a_send_delays_nothing, .on = TWO, .concurrent = tr
 	connect_while_a_handle_is_destroyed(false);
 }
 
-/* No pool: a Soft-RoCE QP keeps the route to its first peer, and this server has two. */
-TEST(stalled_destroy_ah_of_a_replaced_handle_delays_nothing, .on = TWO, .env = "FI_UCM_QP_POOL=0",
-     .concurrent = true)
+TEST(stalled_destroy_ah_of_a_replaced_handle_delays_nothing, .on = TWO, .concurrent = true)
 {
 	connect_while_a_handle_is_destroyed(true);
 }
@@ -322,7 +352,7 @@ static int reset_slowly(struct ibv_qp *qp, struct ibv_qp_attr *attr, int mask)
 static void break_cm_qp(struct pair *pair,
                         int (*modify_qp)(struct ibv_qp *, struct ibv_qp_attr *, int))
 {
-	layer_add()->modify_qp = modify_qp;
+	shim_layer_add(&next)->modify_qp = modify_qp;
 	shim_tap_install();
 	pair_open(pair);
 	victim = shim_tap_cm_qp(client_adapter->name).qp;

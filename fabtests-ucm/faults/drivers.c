@@ -14,12 +14,6 @@
 
 static struct shim_verbs next;
 
-static struct shim_verbs *layer_add(void)
-{
-	next = *shim_top();
-	return shim_top();
-}
-
 static void expect_small_injects(void)
 {
 	struct pair pair;
@@ -38,7 +32,7 @@ static struct ibv_qp *refuse_without_errno(struct ibv_pd *pd, struct ibv_qp_init
 
 TEST(inline_size_is_found_when_a_refusal_sets_no_errno, .concurrent = true)
 {
-	layer_add()->create_qp = refuse_without_errno;
+	shim_layer_add(&next)->create_qp = refuse_without_errno;
 	expect_small_injects();
 }
 
@@ -53,7 +47,7 @@ static struct ibv_qp *grant_less(struct ibv_pd *pd, struct ibv_qp_init_attr *att
 
 TEST(inline_size_is_what_the_driver_granted, .concurrent = true)
 {
-	layer_add()->create_qp = grant_less;
+	shim_layer_add(&next)->create_qp = grant_less;
 	expect_small_injects();
 }
 
@@ -73,7 +67,7 @@ static int modify_without_reset(struct ibv_qp *qp, struct ibv_qp_attr *attr, int
 
 TEST(qps_are_not_reused_where_a_reset_leaves_them_in_error, .concurrent = true)
 {
-	struct shim_verbs *top = layer_add();
+	struct shim_verbs *top = shim_layer_add(&next);
 	struct pair pair;
 
 	top->query_device = query_broadcom;
@@ -136,7 +130,7 @@ static void expect_port_for(const char *peer, const char *domain)
 
 static void present_mixed_host(void)
 {
-	struct shim_verbs *top = layer_add();
+	struct shim_verbs *top = shim_layer_add(&next);
 
 	top->query_port = query_mixed_port;
 	top->query_gid_table = query_mixed_gids;

@@ -9,12 +9,6 @@ static struct ibv_qp *last_ud_qp;
 static struct ibv_cq *failing_cq;
 static uint8_t subnet_timeout;
 
-static struct shim_verbs *layer_add(void)
-{
-	next = *shim_top();
-	return shim_top();
-}
-
 static int poll_or_fail(struct ibv_cq *cq, int count, struct ibv_wc *wc)
 {
 	return cq == __atomic_load_n(&failing_cq, __ATOMIC_RELAXED) ? -1
@@ -27,7 +21,7 @@ TEST(a_failed_poll_is_an_error_and_not_an_empty_queue, .concurrent = true)
 	struct pair pair;
 
 	shim_tap_install();
-	layer_add()->poll_cq = poll_or_fail;
+	shim_layer_add(&next)->poll_cq = poll_or_fail;
 	pair_open(&pair);
 	/* The client's QP is the one that connects last. */
 	__atomic_store_n(&failing_cq, data_qp(client_adapter).qp->send_cq, __ATOMIC_RELAXED);
@@ -50,7 +44,7 @@ static struct ibv_qp *note_ud_qp(struct ibv_pd *pd, struct ibv_qp_init_attr *att
 static void station_open_receiving(struct station *station)
 {
 	shim_events_install();
-	layer_add()->create_qp = note_ud_qp;
+	shim_layer_add(&next)->create_qp = note_ud_qp;
 	station_open(station, client_adapter);
 	start_recv(&station->node, station->ep, MESSAGE_SIZE, 1);
 }
@@ -129,7 +123,7 @@ TEST(the_ack_timeout_covers_the_subnets_round_trip, .env = "FI_UCM_KEEPALIVE=100
      .concurrent = true)
 {
 	subnet_timeout = 18;
-	layer_add()->query_port = query_slow_subnet;
+	shim_layer_add(&next)->query_port = query_slow_subnet;
 	CHECK_EQ(expect_retries_for(500), 19);
 }
 
@@ -157,7 +151,7 @@ TEST(a_dead_peer_is_noticed_in_time_on_an_adapter_that_retries_longer, .on = TWO
 	struct event event;
 	struct end end;
 
-	layer_add()->modify_qp = retry_for_ever;
+	shim_layer_add(&next)->modify_qp = retry_for_ever;
 	end_dial(&end, &server);
 	peer_kill(&server);
 	/* Counting slices, and not reading the clock, leaves out the machine's own stalls. */

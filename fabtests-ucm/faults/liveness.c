@@ -3,6 +3,8 @@
 #include <signal.h>
 #include <unistd.h>
 
+#include <sys/param.h>
+
 #include "support.h"
 
 #define DEFAULT_KEEPALIVE_MS 20000
@@ -228,6 +230,31 @@ TEST(running_peer_answers_pings_and_is_never_probed, .on = TWO, .concurrent = tr
 }
 
 /* With no keepalive, only the peer's DREQ can cause the event. */
+static uint64_t pings_sent(const struct pair *pair)
+{
+	return counter(&pair->client, "sent_ping") + counter(&pair->server, "sent_ping");
+}
+
+TEST(a_peer_whose_data_arrives_is_not_pinged, .on = TWO, .env = SHORT_KEEPALIVE, .concurrent = true)
+{
+	uint64_t before, start, idle_time;
+	struct pair pair;
+
+	pair_open(&pair);
+	start = now_ms();
+	EVENTUALLY(pings_sent(&pair) >= 3);
+	idle_time = now_ms() - start;
+	before = pings_sent(&pair);
+	/* Counted in steps, so that a stall of the machine does not shorten it. */
+	for (uint64_t busy_time = 0; busy_time < MIN(2 * idle_time, 10000); busy_time += 50) {
+		pair_exchange(&pair);
+		sleep_ms(50);
+	}
+	/* A stall is silence too, and costs a ping each way. */
+	CHECK_LE(pings_sent(&pair), before + 2);
+	pair_close(&pair);
+}
+
 TEST(normal_exit_is_reported_at_once, .on = BOTH, .env = NO_KEEPALIVE, .concurrent = true)
 {
 	struct end end;

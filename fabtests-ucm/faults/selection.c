@@ -19,12 +19,6 @@
 
 static struct shim_verbs next;
 
-static struct shim_verbs *layer_add(void)
-{
-	next = *shim_top();
-	return shim_top();
-}
-
 /* The domains that are offered, each followed by a space. */
 static const char *offered(enum fi_ep_type type)
 {
@@ -92,7 +86,7 @@ TEST(an_interface_stands_for_its_own_gids, .on = TWO, .env = "FI_UCM_DEVICE=vA",
 {
 	struct fi_info *hints = hints_for(FI_EP_MSG, &(struct adapter){ .name = "rxe0" }), *info;
 
-	layer_add()->query_gid_table = query_two_interfaces;
+	shim_layer_add(&next)->query_gid_table = query_two_interfaces;
 	hints->addr_format = FI_SOCKADDR_IN;
 	info = info_for(hints, NULL, NULL, 0);
 	CHECK_EQ(((struct sockaddr_in *)info->src_addr)->sin_addr.s_addr,
@@ -111,7 +105,7 @@ static struct ibv_qp *refuse_ud(struct ibv_pd *pd, struct ibv_qp_init_attr *attr
 TEST(an_adapter_without_ud_is_left_out, .env = "FI_LOG_LEVEL=info", .needs = NEED_VM,
      .concurrent = true)
 {
-	layer_add()->create_qp = refuse_ud;
+	shim_layer_add(&next)->create_qp = refuse_ud;
 	CHECK_OFFERED(FI_EP_MSG, "rxeA rxeB ");
 	CHECK(logged("rxe0 is not used: the adapter cannot be used: making a UD QP"));
 }
@@ -132,7 +126,7 @@ static int query_disguised(struct ibv_context *context, struct ibv_device_attr *
 static void present(struct ibv_device_attr attr)
 {
 	disguise = attr;
-	layer_add()->query_device = query_disguised;
+	shim_layer_add(&next)->query_device = query_disguised;
 }
 
 TEST(mlx5_without_locks_is_left_out, .env = "MLX5_SINGLE_THREADED=1", .concurrent = true)
@@ -176,7 +170,7 @@ static int query_extended_lid(struct ibv_context *context, uint8_t port, struct 
 TEST(a_port_without_a_unicast_lid_is_left_out, .needs = NEED_SOFT_ROCE, .concurrent = true)
 {
 	shim_ib_install(1);
-	layer_add()->query_port = query_extended_lid;
+	shim_layer_add(&next)->query_port = query_extended_lid;
 	CHECK_OFFERED(FI_EP_MSG, "");
 	CHECK(logged("no unicast LID"));
 }
@@ -241,13 +235,27 @@ TEST(traffic_class_0_overrides_the_administrators, .env = "FI_UCM_TCLASS=0",
 	expect_tclass(0);
 }
 
+static void expect_datagram_limit(size_t limit)
+{
+	struct station station;
+	fi_addr_t self;
+
+	station_open(&station, client_adapter);
+	CHECK_EQ(station.node.info->ep_attr->max_msg_size, limit);
+	self = av_add(station.av, &station.name);
+	CHECK_EQ(fi_send(station.ep, station.node.buf, limit + 1, station.node.desc, self, NULL),
+	         -FI_EMSGSIZE);
+	deliver(&station, self, &station);
+	start_send(&station.node, station.ep, limit, 1);
+	expect_completion(station.node.cq, CTX(1));
+	station_close(&station);
+}
+
 static void expect_mtu(enum ibv_mtu mtu)
 {
-	struct fi_info *info = info_for(hints_for(FI_EP_DGRAM, client_adapter), NULL, NULL, 0);
 	struct pair pair;
 
-	CHECK_EQ(info->ep_attr->max_msg_size, 128 << mtu);
-	fi_freeinfo(info);
+	expect_datagram_limit((size_t)128 << mtu);
 	pair_open(&pair);
 	CHECK_EQ(data_qp(client_adapter).attr.path_mtu, mtu);
 	CHECK_EQ(data_qp(server_adapter).attr.path_mtu, mtu);
@@ -283,7 +291,7 @@ static int query_jumbo(struct ibv_context *context, uint8_t port, struct ibv_por
 /* The port is a jumbo one, and the GID's interface, like a VLAN, has 1500 bytes. */
 TEST(mtu_fits_the_interface_of_the_gid, .on = TWO, .needs = NEED_VM, .concurrent = true)
 {
-	layer_add()->query_port = query_jumbo;
+	shim_layer_add(&next)->query_port = query_jumbo;
 	shim_tap_install();
 	expect_mtu(IBV_MTU_1024);
 }
@@ -400,7 +408,7 @@ static int send_without_inline(struct ibv_qp *qp, struct ibv_send_wr *wr, struct
 
 TEST(an_adapter_without_inline_data_works, .concurrent = true)
 {
-	struct shim_verbs *top = layer_add();
+	struct shim_verbs *top = shim_layer_add(&next);
 	struct pair pair;
 
 	top->create_qp = grant_no_inline;

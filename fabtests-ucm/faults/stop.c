@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
-/* An adapter that is slow to stop a QP. The peer must not hear of the end before that. */
+/* An adapter that is slow to stop a QP. The peer's end waits for that, and no reader of an EQ. */
 #include <stdatomic.h>
 
 #include "support.h"
@@ -58,4 +58,56 @@ TEST(drep_waits_for_the_qp_to_stop, .on = TWO, .concurrent = true)
 {
 	shut_down_slowly();
 	CHECK(!early_dreps);
+}
+
+static struct ibv_cq *_Atomic unflushed_cq;
+static _Thread_local unsigned int own_polls;
+
+static int poll_unflushed(struct ibv_cq *cq, int count, struct ibv_wc *wc)
+{
+	if (cq != unflushed_cq)
+		return next.poll_cq(cq, count, wc);
+	own_polls++;
+	return 0;
+}
+
+/* Returns the most polls for the server's missing flush that one fi_eq_read() made. */
+static unsigned int read_during_a_flush(struct pair *pair)
+{
+	unsigned int most = 0;
+	struct event event;
+	bool ended = false;
+
+	pair_connect(pair);
+	start_recv(&pair->server, pair->server_ep, MESSAGE_SIZE, 1);
+	unflushed_cq = data_qp(server_adapter).qp->recv_cq;
+	/* This gives the thread the lease, so that it is the one to receive the DREQ. */
+	check_no_event(pair->server.eq);
+	OK(fi_shutdown(pair->client_ep, 0));
+	while (!ended && !most) {
+		own_polls = 0;
+		ended = next_event(pair->server.eq, 0, &event);
+		most = own_polls;
+	}
+	unflushed_cq = NULL;
+	if (!ended)
+		expect_event(pair->server.eq, FI_SHUTDOWN, &pair->server_ep->fid);
+	expect_cq_error(pair->server.cq, FI_ECANCELED, CTX(1));
+	pair_disconnect(pair);
+	return most;
+}
+
+TEST(an_eq_read_does_not_wait_for_a_flush, .on = TWO)
+{
+	struct pair pair;
+	unsigned int polls;
+
+	shim_tap_install();
+	next = *shim_top();
+	shim_top()->poll_cq = poll_unflushed;
+	pair_listen(&pair);
+	/* A worker stops the QP whenever the machine makes that look slow. */
+	EVENTUALLY((polls = read_during_a_flush(&pair)));
+	CHECK_LE(polls, 2);
+	pair_close(&pair);
 }

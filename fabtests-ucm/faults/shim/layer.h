@@ -93,6 +93,13 @@ struct shim_verbs {
 /* The table that calls enter. Change it only while no other thread makes verbs calls. */
 struct shim_verbs *shim_top(void);
 
+/* Starts a layer: saves the present table in @next, and returns the one to change. */
+static inline struct shim_verbs *shim_layer_add(struct shim_verbs *next)
+{
+	*next = *shim_top();
+	return shim_top();
+}
+
 /* Ends the process: a test must not go on with a shim that does half its job. */
 _Noreturn void shim_die(const char *why);
 
