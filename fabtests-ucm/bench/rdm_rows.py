@@ -3,12 +3,14 @@
 
 import tempfile
 from dataclasses import replace
+from pathlib import Path
 from typing import Optional
 
-from rig import Rig, Run, execute, figures, needed
+from rig import Rig, Run, execute, figures, in_vm, needed
 from table import Line, Row
 
 MB = 1e6 / 2**20
+SYMBOLS = "/proc/kallsyms"
 LAUNCH = "--allow-run-as-root --oversubscribe --bind-to none --mca btl self --mca osc pt2pt"
 OFI = "--mca pml cm --mca mtl ofi --mca mtl_ofi_provider_include {}"
 UCX = "--mca pml ucx --mca pml_ucx_tls any --mca pml_ucx_devices any"
@@ -18,6 +20,9 @@ NO_RC = NATIVE + (("FI_UCM_RDM_CONNECTIONS", "0"),)
 
 def mpirun(rig: Rig, run: Run, ranks: int, program: str, *arguments: str) -> dict[str, float]:
     adapter = rig.options.domain
+    # The VM hides this file to save time, but reading it is a part of libfabric 1.17's start.
+    if in_vm() and Path(SYMBOLS).is_char_device() and not rig.options.tiny:
+        execute(["umount", SYMBOLS])
     flags = f"{LAUNCH} {UCX if run.provider == 'ucx' else OFI.format(run.provider)} -np {ranks}"
     # Ranks that outnumber the processors must yield. Two have a processor each.
     flags += f" --mca mpi_yield_when_idle {int(ranks > 2)}"
