@@ -222,8 +222,7 @@ bool ucm_agent_poll(struct ucm_agent *agent)
 	ucm_agent_service(agent);
 	busy = agent->now - agent->lease.traffic_at < SPIN_TIME;
 	stuck = !busy && agent->handshakes;
-	if (busy)
-		(void)ucm_agent_is_crowded(agent);
+	agent->spin_yields = busy && agent->handshakes <= 1 && ucm_agent_is_crowded(agent);
 	agent->lease.burst = 0;
 	work_and_unlock(agent);
 	/* MPI libraries spin here on a connect, and the peer may be waiting for this processor. */
@@ -235,10 +234,9 @@ bool ucm_agent_poll(struct ucm_agent *agent)
 /* The peer's turn in a handshake lasts about as long as making the QP for the next one. */
 void ucm_agent_spin(struct ucm_agent *agent)
 {
-	if (agent->crowded)
+	ucm_pool_prepare(agent->pool);
+	if (agent->spin_yields)
 		processor_yield(agent);
-	else
-		ucm_pool_prepare(agent->pool);
 }
 
 int ucm_agent_wait_begin(struct ucm_agent *agent)

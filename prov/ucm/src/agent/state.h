@@ -50,7 +50,8 @@ struct ucm_agent {
 	struct ucm_lease lease;
 	uint64_t preemptions; /* of the process, as read at preemptions_at */
 	uint64_t preemptions_at;
-	atomic_bool crowded;      /* they had risen then; may be read without the lock */
+	bool crowded;             /* they had risen then */
+	atomic_bool spin_yields;  /* may be read without the lock */
 	unsigned int inline_jobs; /* that application threads are running */
 	bool thread_watches;      /* the progress thread is asleep on the CM QP's channel */
 	bool thread_stands_aside; /* it is asleep on lease_fd */

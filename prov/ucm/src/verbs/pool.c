@@ -36,7 +36,8 @@ struct ucm_pool {
 	pthread_cond_t not_busy;
 	struct ucm_buckets buckets;
 	uint64_t last_get;
-	bool working; /* ucm_pool_work() is in a verbs call */
+	uint64_t shed_at; /* when to start on the QPs that are over the timewait cap */
+	bool working;     /* ucm_pool_work() is in a verbs call */
 	uint64_t works_ended;
 };
 
@@ -226,19 +227,22 @@ static bool is_bare(const struct ucm_pool *pool)
 	return bucket && bucket->gets >= GETS_PER_SPARE && !bucket->ready_count && !bucket->busy;
 }
 
-/* The bucket of the QP that has been in timewait longest, if too many are. */
+static uint64_t shed_time(const struct ucm_pool *pool)
+{
+	return pool->buckets.timewait_count > MAX(pool->cap, TIMEWAIT_CAP_MIN) ? pool->shed_at
+	                                                                       : UCM_NEVER;
+}
+
+/* The bucket of the QP that has been in timewait longest, if it is time to destroy that. */
 static struct ucm_bucket *bucket_over_timewait(const struct ucm_pool *pool)
 {
-	if (pool->buckets.timewait_count <= MAX(pool->cap, TIMEWAIT_CAP_MIN))
-		return NULL;
-	return TAILQ_FIRST(&pool->buckets.timewait)->bucket;
+	return shed_time(pool) <= ucm_now() ? TAILQ_FIRST(&pool->buckets.timewait)->bucket : NULL;
 }
 
 static void pool_unlock(struct ucm_pool *pool)
 {
-	pool->next_timer = TAILQ_FIRST(&pool->buckets.with_work) || bucket_over_timewait(pool)
-	                           ? 0
-	                           : spare_time(pool);
+	pool->next_timer =
+	        TAILQ_FIRST(&pool->buckets.with_work) ? 0 : MIN(shed_time(pool), spare_time(pool));
 	pool->bare = is_bare(pool);
 	ucm_unlock(&pool->lock);
 }
@@ -333,6 +337,7 @@ int ucm_pool_get(struct ucm_pool *pool, const struct ucm_qp_attr *qp_attr, const
 	bucket->gets++;
 	bucket->starved = false;
 	pool->last_get = ucm_now();
+	pool->shed_at = 0;
 	*qp = ucm_bucket_take(&pool->buckets, &bucket->ready, qp_find(&bucket->ready, dest));
 	ucm_count(*qp || (pool->cap && qp_find(&bucket->dirty, dest)) ? &counters->pool_hits
 	                                                              : &counters->pool_misses);
@@ -380,6 +385,10 @@ void ucm_pool_timewait(struct ucm_pool *pool, struct ucm_qp *qp)
 {
 	ucm_lock(&pool->lock);
 	qp_count_use(qp, -1);
+	/* Closing takes no more memory, so a run of closes is left alone until it ends or a get
+	 * comes. */
+	if (shed_time(pool))
+		pool->shed_at = ucm_now() + QUIET_TIME;
 	ucm_bucket_add(&pool->buckets, &qp->bucket->timewait, qp);
 	pool_unlock(pool);
 }
