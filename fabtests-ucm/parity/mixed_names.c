@@ -149,7 +149,7 @@ TEST(rxm_pairs_every_form_of_address, .on = TWO, .env = "FI_OFI_RXM_BUFFER_SIZE=
 
 		station_open_form(&server, (enum form)i, server_adapter, SERVICE);
 		for (int j = 0; j < FORMS; j++) {
-			char service[8];
+			char service[16];
 
 			/* rxm would take a new client on an old port for the one that has gone. */
 			(void)snprintf(service, sizeof(service), "%d", PORT + 1 + j);

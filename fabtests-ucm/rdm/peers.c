@@ -246,6 +246,7 @@ ON_BOTH_PATHS(closing_and_exiting_deliver_what_was_reported_sent, .on = TWO, .re
 	}
 }
 
+#if !THREAD_SANITIZED /* it reports any exit() from a signal handler */
 static void leave(int number)
 {
 	exit(0); /* NOLINT(bugprone-signal-handler,cert-sig30-c): as a library of Debian's libfabric
@@ -263,7 +264,6 @@ static void poller(struct peer *parent)
 		(void)fi_cq_read(side.node.cq, NULL, 0);
 }
 
-#if !THREAD_SANITIZED /* it reports any exit() from a signal handler */
 TEST(exit_from_a_signal_handler_ends_a_polling_process, .concurrent = true)
 {
 	struct peer peer = peer_start(poller);
