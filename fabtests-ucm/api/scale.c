@@ -148,7 +148,8 @@ static void *allocate_and_meet(void *barrier)
 
 /*
  * The C library keeps some memory for each thread that it has ever had at once, and the load
- * decides how many workers the provider starts.
+ * decides how many workers the provider starts. A thread's block of the provider's thread-local
+ * variables is freed only when its stack is used again.
  */
 static void warm_up_threads(void)
 {
@@ -177,6 +178,7 @@ TEST(closing_the_fabric_returns_everything, .on = BOTH)
 	heap = heap_in_use();
 	for (int i = 0; i < 5; i++)
 		open_cycle_close(5);
+	warm_up_threads();
 	CHECK_LE(heap_in_use(), heap + slack);
 	after = take_stock();
 	CHECK_MEM(&after, &before, sizeof(before));

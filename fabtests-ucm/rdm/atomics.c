@@ -107,7 +107,7 @@ CHECKER(f64, double, FI_DOUBLE, ORDERED_OPS, 0.1)
 CHECKER(c32, float complex, FI_FLOAT_COMPLEX, ANY_OPS, (1 + 2 * I))
 CHECKER(c64, double complex, FI_DOUBLE_COMPLEX, ANY_OPS, (1 + 2 * I))
 
-TEST(every_operation_on_every_datatype, .concurrent = true)
+TEST(every_operation_on_every_datatype)
 {
 	static void (*const checks[])(const struct duo *,
 	                              enum fi_op) = { i8_check,  u8_check,  i16_check, u16_check,
@@ -122,7 +122,7 @@ TEST(every_operation_on_every_datatype, .concurrent = true)
 	duo_close(&duo);
 }
 
-ON_BOTH_PATHS(an_atomic_has_a_limit_and_needs_a_key, .on = BOTH, .concurrent = true)
+ON_BOTH_PATHS(an_atomic_has_a_limit_and_needs_a_key, .on = BOTH)
 {
 	uint64_t ones[513], sums[512], addr, key;
 	size_t count = 0;

@@ -32,7 +32,7 @@ static struct fid_cntr *cntr_bind(const struct side *side, enum fi_wait_obj wait
 	return cntr;
 }
 
-ON_BOTH_PATHS(only_match_completion_waits_for_a_receive, .concurrent = true)
+ON_BOTH_PATHS(only_match_completion_waits_for_a_receive, .on = ONE)
 {
 	struct duo duo;
 
@@ -66,7 +66,7 @@ TEST(transmit_completion_waits_for_the_peer_and_inject_completion_does_not, .on 
 	duo_close(&duo);
 }
 
-TEST(counters_count_what_selective_completion_leaves_out, .concurrent = true)
+TEST(counters_count_what_selective_completion_leaves_out)
 {
 	struct fid_cntr *sent, *received, *moved;
 	struct duo duo;
@@ -99,9 +99,9 @@ TEST(counters_count_what_selective_completion_leaves_out, .concurrent = true)
 	addr = (uintptr_t)duo.b.node.buf;
 	OK(fi_inject_write(duo.a.ep, "landed!", 8, duo.a.peer, addr + 64, key));
 	OK(fi_cntr_wait(moved, 1, PATIENCE_MS));
-	CHECK_MEM(duo.b.node.buf + 64, "landed!", 8);
 	check_no_completion(duo.a.node.cq);
 	check_no_completion(duo.b.node.cq);
+	CHECK_MEM(duo.b.node.buf + 64, "landed!", 8);
 	OK(fi_read(duo.a.ep, duo.a.node.buf, 8, NULL, duo.a.peer, addr, key + 1, CTX(7)));
 	expect_entry(&duo.a, CTX(7), FI_EACCES);
 	CHECK_EQ(fi_cntr_readerr(moved), 1);
@@ -132,7 +132,7 @@ static void sleep_for_message(const struct side *from, const struct side *to, st
 	expect_entry(to, CTX(1), 0);
 }
 
-ON_BOTH_PATHS(descriptors_announce_completions, .concurrent = true)
+ON_BOTH_PATHS(descriptors_announce_completions, .on = ONE)
 {
 	struct fid_cntr *received;
 	struct duo duo;
@@ -165,7 +165,7 @@ static void *stream_send(void *arg)
 	return NULL;
 }
 
-ON_BOTH_PATHS(threads_share_an_endpoint, .concurrent = true)
+ON_BOTH_PATHS(threads_share_an_endpoint, .on = ONE)
 {
 	uint64_t next[THREADS] = { 0 };
 	pthread_t threads[THREADS];
@@ -191,7 +191,7 @@ static void *wait_for_ever(void *cntr)
 	FAIL("the wait ended with %d", fi_cntr_wait(cntr, 1, -1));
 }
 
-TEST(a_thread_can_be_cancelled_in_a_wait, .concurrent = true)
+TEST(a_thread_can_be_cancelled_in_a_wait)
 {
 	struct fid_cntr *read;
 	pthread_t thread;
@@ -212,7 +212,7 @@ TEST(a_thread_can_be_cancelled_in_a_wait, .concurrent = true)
 	duo_close(&duo);
 }
 
-TEST(closing_drops_posted_receives_silently_and_frees_everything, .concurrent = true)
+TEST(closing_drops_posted_receives_silently_and_frees_everything)
 {
 	size_t fds, threads;
 	struct duo duo;

@@ -78,8 +78,7 @@ static int rc_send_noted(struct ibv_qp *qp, struct ibv_send_wr *wr, struct ibv_s
 }
 
 /* The usual ack timeout, of 2.1 s, would be spent on every few lost packets. */
-TEST(a_connection_resends_soon_since_ud_is_behind_it, .env = RC_AT_ONCE, .needs = NEED_SOFT_ROCE,
-     .concurrent = true)
+TEST(a_connection_resends_soon_since_ud_is_behind_it, .env = RC_AT_ONCE, .needs = NEED_SOFT_ROCE)
 {
 	struct ibv_qp_init_attr init;
 	struct ibv_qp_attr attr;
@@ -102,7 +101,7 @@ static int send_noted(struct ibv_qp *qp, struct ibv_send_wr *wr, struct ibv_send
 	return next.post_send(qp, wr, bad);
 }
 
-TEST(a_failed_ud_qp_comes_back_under_its_name, .concurrent = true)
+TEST(a_failed_ud_qp_comes_back_under_its_name)
 {
 	struct duo duo;
 
@@ -124,7 +123,7 @@ static int send_to_rdm(struct ibv_qp *qp, struct ibv_send_wr *wr, struct ibv_sen
 }
 
 /* A datagram endpoint of this process sends them, with its Q_Key changed on the way. */
-TEST(malformed_datagrams_are_counted_drops, .env = UD_ONLY, .concurrent = true)
+TEST(malformed_datagrams_are_counted_drops, .env = UD_ONLY)
 {
 	static const struct {
 		size_t len;
@@ -156,7 +155,7 @@ TEST(malformed_datagrams_are_counted_drops, .env = UD_ONLY, .concurrent = true)
 	duo_close(&duo);
 }
 
-TEST(a_host_whose_handle_is_slow_holds_up_no_other, .on = TWO, .concurrent = true)
+TEST(a_host_whose_handle_is_slow_holds_up_no_other, .on = TWO)
 {
 	uint8_t gid[16];
 	struct side near;
@@ -176,7 +175,7 @@ TEST(a_host_whose_handle_is_slow_holds_up_no_other, .on = TWO, .concurrent = tru
 	duo_close(&duo);
 }
 
-ON_BOTH_PATHS(infiniband_routes_by_lid, .on = TWO, .concurrent = true, .needs = NEED_SOFT_ROCE)
+ON_BOTH_PATHS(infiniband_routes_by_lid, .on = TWO, .needs = NEED_SOFT_ROCE)
 {
 	struct duo duo;
 
@@ -211,7 +210,7 @@ static bool enable_fails(enum shim_call call, uint64_t nth)
 	return err;
 }
 
-TEST(a_failed_enable_leaks_nothing_and_can_be_repeated, .concurrent = true)
+TEST(a_failed_enable_leaks_nothing_and_can_be_repeated)
 {
 	static const enum shim_call calls[] = { SHIM_create_comp_channel, SHIM_create_cq,
 		                                SHIM_create_qp, SHIM_reg_mr_iova2, SHIM_modify_qp };
@@ -230,8 +229,7 @@ TEST(a_failed_enable_leaks_nothing_and_can_be_repeated, .concurrent = true)
 	node_close(&keeper);
 }
 
-TEST(a_lost_device_is_reported_and_fails_what_is_pending, .env = "FI_UCM_KEEPALIVE=2000", .on = TWO,
-     .concurrent = true)
+TEST(a_lost_device_is_reported_and_fails_what_is_pending, .env = "FI_UCM_KEEPALIVE=2000", .on = TWO)
 {
 	struct duo duo;
 

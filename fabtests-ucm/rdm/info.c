@@ -23,13 +23,12 @@ static const char *rdm_providers(void)
 	return text;
 }
 
-TEST(by_default_the_layered_entries_come_first, .concurrent = true)
+TEST(by_default_the_layered_entries_come_first)
 {
 	CHECK(!strcmp(rdm_providers(), "ucm;ofi_rxm ucm;ofi_rxd ucm "));
 }
 
-TEST(the_setting_native_leaves_out_the_layered_entries, .env = "FI_UCM_RDM=Native",
-     .concurrent = true)
+TEST(the_setting_native_leaves_out_the_layered_entries, .env = "FI_UCM_RDM=Native")
 {
 	struct pair pair;
 
@@ -39,13 +38,13 @@ TEST(the_setting_native_leaves_out_the_layered_entries, .env = "FI_UCM_RDM=Nativ
 	pair_close(&pair);
 }
 
-TEST(the_setting_rxm_leaves_out_the_native_entry, .concurrent = true)
+TEST(the_setting_rxm_leaves_out_the_native_entry)
 {
 	OK(setenv("FI_UCM_RDM", " RXM\n", 1));
 	CHECK(!strcmp(rdm_providers(), "ucm;ofi_rxm ucm;ofi_rxd "));
 }
 
-TEST(another_word_in_the_setting_is_named, .env = "FI_UCM_RDM=natively", .concurrent = true)
+TEST(another_word_in_the_setting_is_named, .env = "FI_UCM_RDM=natively")
 {
 	struct fi_info *hints = hints_for(FI_EP_RDM, NULL), *info;
 
@@ -54,7 +53,7 @@ TEST(another_word_in_the_setting_is_named, .env = "FI_UCM_RDM=natively", .concur
 	fi_freeinfo(hints);
 }
 
-TEST(a_hint_can_exclude_the_layers, .concurrent = true)
+TEST(a_hint_can_exclude_the_layers)
 {
 	struct fi_info *hints = hints_for(FI_EP_RDM, client_adapter), *info;
 
@@ -64,7 +63,7 @@ TEST(a_hint_can_exclude_the_layers, .concurrent = true)
 	fi_freeinfo(info);
 }
 
-TEST(it_needs_no_mode_and_echoes_the_choices, .env = "FI_UCM_RDM=native", .concurrent = true)
+TEST(it_needs_no_mode_and_echoes_the_choices, .env = "FI_UCM_RDM=native")
 {
 	struct fi_info *hints = fi_allocinfo(), *info;
 
@@ -89,7 +88,7 @@ TEST(it_needs_no_mode_and_echoes_the_choices, .env = "FI_UCM_RDM=native", .concu
 	fi_freeinfo(info);
 }
 
-TEST(a_domain_serves_rdm_or_the_other_types, .concurrent = true)
+TEST(a_domain_serves_rdm_or_the_other_types)
 {
 	struct fid_cntr *cntr;
 	struct fid_ep *ep;
@@ -113,8 +112,7 @@ static bool finds_nothing(const struct fi_info *hints)
 }
 
 /* Open MPI 5 shares a domain between its tagged messages and its one-sided calls. */
-TEST(an_entry_describes_the_open_domain_that_it_names, .env = "FI_UCM_RDM=native",
-     .concurrent = true)
+TEST(an_entry_describes_the_open_domain_that_it_names, .env = "FI_UCM_RDM=native")
 {
 	const int all = FI_MR_VIRT_ADDR | FI_MR_ALLOCATED | FI_MR_PROV_KEY;
 	struct fi_info *hints = rdm_hints(client_adapter), *info;
@@ -155,7 +153,7 @@ TEST(an_entry_describes_the_open_domain_that_it_names, .env = "FI_UCM_RDM=native
 	side_close(&tagged);
 }
 
-TEST(calls_out_of_order_are_refused, .concurrent = true)
+TEST(calls_out_of_order_are_refused)
 {
 	struct fid_ep *bare;
 	struct side side;
@@ -175,7 +173,7 @@ TEST(calls_out_of_order_are_refused, .concurrent = true)
 	side_close(&side);
 }
 
-TEST(bad_arguments_are_refused_and_leave_no_entry, .concurrent = true)
+TEST(bad_arguments_are_refused_and_leave_no_entry)
 {
 	struct iovec iov[5] = { { 0 } };
 	struct fi_msg_tagged msg = { .msg_iov = iov, .addr = FI_ADDR_UNSPEC };

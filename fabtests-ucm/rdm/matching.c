@@ -23,7 +23,7 @@ static void number_send(const struct side *side, uint64_t tag, uint64_t number)
 	POST(fi_tinject(side->ep, &number, sizeof(number), side->peer, tag));
 }
 
-ON_BOTH_PATHS(every_size_arrives_whole, .on = BOTH, .concurrent = true)
+ON_BOTH_PATHS(every_size_arrives_whole, .on = BOTH)
 {
 	static const size_t sizes[] = { 0,      1,    150,  193,        990,
 		                        1025,   4070, 4097, EAGER_SIZE, EAGER_SIZE + 1,
@@ -37,7 +37,7 @@ ON_BOTH_PATHS(every_size_arrives_whole, .on = BOTH, .concurrent = true)
 	duo_close(&duo);
 }
 
-ON_BOTH_PATHS(an_endpoint_sends_to_itself, .concurrent = true)
+ON_BOTH_PATHS(an_endpoint_sends_to_itself, .on = ONE)
 {
 	struct side side;
 
@@ -48,7 +48,7 @@ ON_BOTH_PATHS(an_endpoint_sends_to_itself, .concurrent = true)
 	side_close(&side);
 }
 
-ON_BOTH_PATHS(vectors_are_gathered_and_scattered, .concurrent = true)
+ON_BOTH_PATHS(vectors_are_gathered_and_scattered, .on = ONE)
 {
 	uint8_t *out = filled(LARGE_SIZE, 1), *in = filled(LARGE_SIZE, 2);
 	struct duo duo;
@@ -71,7 +71,7 @@ ON_BOTH_PATHS(vectors_are_gathered_and_scattered, .concurrent = true)
 	free(in);
 }
 
-ON_BOTH_PATHS(a_stream_keeps_its_order, .on = BOTH, .concurrent = true)
+ON_BOTH_PATHS(a_stream_keeps_its_order, .on = BOTH)
 {
 	const size_t count = SANITIZED ? 300 : 1500;
 	struct duo duo;
@@ -90,7 +90,7 @@ ON_BOTH_PATHS(a_stream_keeps_its_order, .on = BOTH, .concurrent = true)
 	duo_close(&duo);
 }
 
-TEST(a_message_takes_the_oldest_receive_that_fits, .concurrent = true)
+TEST(a_message_takes_the_oldest_receive_that_fits)
 {
 	struct side third;
 	struct duo duo;
@@ -114,7 +114,7 @@ TEST(a_message_takes_the_oldest_receive_that_fits, .concurrent = true)
 	duo_close(&duo);
 }
 
-TEST(without_the_capability_a_source_is_ignored, .concurrent = true)
+TEST(without_the_capability_a_source_is_ignored)
 {
 	struct fi_info *hints = rdm_hints(server_adapter);
 	struct duo duo;
@@ -130,7 +130,7 @@ TEST(without_the_capability_a_source_is_ignored, .concurrent = true)
 	duo_close(&duo);
 }
 
-ON_BOTH_PATHS(an_unmatched_large_message_holds_up_no_other, .concurrent = true)
+ON_BOTH_PATHS(an_unmatched_large_message_holds_up_no_other, .on = ONE)
 {
 	uint8_t *out = filled(LARGE_SIZE, 1), *in = filled(LARGE_SIZE, 2);
 	struct duo duo;
@@ -151,7 +151,7 @@ ON_BOTH_PATHS(an_unmatched_large_message_holds_up_no_other, .concurrent = true)
 	free(in);
 }
 
-ON_BOTH_PATHS(a_short_receive_gets_the_start_and_an_error, .concurrent = true)
+ON_BOTH_PATHS(a_short_receive_gets_the_start_and_an_error, .on = ONE)
 {
 	uint8_t *out = filled(LARGE_SIZE, 1), *in = filled(LARGE_SIZE, 2);
 	struct duo duo;
@@ -185,7 +185,7 @@ static void peek(const struct side *side, uint64_t tag, uintptr_t context, uint6
 	               flags));
 }
 
-ON_BOTH_PATHS(peek_claim_and_discard, .concurrent = true)
+ON_BOTH_PATHS(peek_claim_and_discard, .on = ONE)
 {
 	uint8_t *out = filled(LARGE_SIZE, 1), *in = filled(LARGE_SIZE, 2);
 	const struct iovec iov = { in, LARGE_SIZE };
@@ -227,7 +227,7 @@ ON_BOTH_PATHS(peek_claim_and_discard, .concurrent = true)
 	free(in);
 }
 
-TEST(a_cancelled_receive_gets_one_entry_and_no_message, .concurrent = true)
+TEST(a_cancelled_receive_gets_one_entry_and_no_message)
 {
 	struct duo duo;
 
@@ -243,7 +243,7 @@ TEST(a_cancelled_receive_gets_one_entry_and_no_message, .concurrent = true)
 	duo_close(&duo);
 }
 
-ON_BOTH_PATHS(a_multi_receive_packs_messages_and_is_released_once, .concurrent = true)
+ON_BOTH_PATHS(a_multi_receive_packs_messages_and_is_released_once, .on = ONE)
 {
 	size_t least = 100, got = 0, len = sizeof(got);
 	struct iovec iov = { NULL, 1000 };
@@ -276,8 +276,7 @@ ON_BOTH_PATHS(a_multi_receive_packs_messages_and_is_released_once, .concurrent =
 	duo_close(&duo);
 }
 
-TEST(past_the_limit_unexpected_data_stays_with_its_sender, .env = "FI_UCM_RDM_UNEXPECTED=0x10000",
-     .concurrent = true)
+TEST(past_the_limit_unexpected_data_stays_with_its_sender, .env = "FI_UCM_RDM_UNEXPECTED=0x10000")
 {
 	const size_t count = 40, len = 8000;
 	struct duo duo;

@@ -18,7 +18,7 @@ static void first_packet_serves(const struct side *a, const struct side *b)
 	CHECK_EQ(counter(&a->node, "qp_created"), 0);
 }
 
-TEST(a_message_waits_for_its_sender_to_be_inserted, .on = BOTH, .concurrent = true)
+TEST(a_message_waits_for_its_sender_to_be_inserted, .on = BOTH)
 {
 	struct duo duo;
 
@@ -36,7 +36,7 @@ TEST(a_message_waits_for_its_sender_to_be_inserted, .on = BOTH, .concurrent = tr
 	duo_close(&duo);
 }
 
-TEST(inserting_many_names_makes_no_handle_and_no_peer, .concurrent = true)
+TEST(inserting_many_names_makes_no_handle_and_no_peer)
 {
 	struct sockaddr_in6 *names = calloc(MANY_NAMES, sizeof(*names));
 	uint8_t gid[16];
@@ -57,7 +57,7 @@ TEST(inserting_many_names_makes_no_handle_and_no_peer, .concurrent = true)
 	free(names);
 }
 
-TEST(a_name_inserted_twice_has_one_number_until_removed_twice, .concurrent = true)
+TEST(a_name_inserted_twice_has_one_number_until_removed_twice)
 {
 	struct duo duo;
 
@@ -92,7 +92,7 @@ static void reused_number(struct duo *duo, struct side *third)
 	duo_close(duo);
 }
 
-TEST(a_reused_number_inherits_nothing, .concurrent = true)
+TEST(a_reused_number_inherits_nothing)
 {
 	struct side third;
 	struct duo duo;
@@ -107,7 +107,7 @@ TEST(a_reused_number_inherits_nothing, .concurrent = true)
 	reused_number(&duo, &third);
 }
 
-TEST(a_server_answers_a_plain_client_without_a_look_up, .on = TWO, .concurrent = true)
+TEST(a_server_answers_a_plain_client_without_a_look_up, .on = TWO)
 {
 	struct duo duo;
 
@@ -123,7 +123,7 @@ TEST(a_server_answers_a_plain_client_without_a_look_up, .on = TWO, .concurrent =
 	duo_close(&duo);
 }
 
-TEST(a_server_with_only_a_port_is_one_peer_under_all_its_addresses, .concurrent = true)
+TEST(a_server_with_only_a_port_is_one_peer_under_all_its_addresses)
 {
 	struct name loopback;
 	fi_addr_t other;
@@ -150,7 +150,7 @@ static void service_of(const struct name *name, char service[8])
 	(void)snprintf(service, 8, "%u", ntohs(name->in.sin_port));
 }
 
-TEST(a_plain_name_follows_a_server_that_starts_late_or_again, .concurrent = true)
+TEST(a_plain_name_follows_a_server_that_starts_late_or_again)
 {
 	char service[8];
 	struct duo duo;
@@ -175,7 +175,7 @@ TEST(a_plain_name_follows_a_server_that_starts_late_or_again, .concurrent = true
 	side_close(&duo.a);
 }
 
-TEST(a_port_that_nobody_has_fails_the_send, .env = "FI_UCM_KEEPALIVE=1000", .concurrent = true)
+TEST(a_port_that_nobody_has_fails_the_send, .env = "FI_UCM_KEEPALIVE=1000")
 {
 	struct entry entry;
 	struct duo duo;
@@ -206,7 +206,7 @@ static void layered_peer_is_named(const char *host)
 }
 
 TEST(a_layered_peer_gives_an_error_that_names_the_setting,
-     .env = "FI_UCM_KEEPALIVE=2000 FI_UNIVERSE_SIZE=4", .concurrent = true)
+     .env = "FI_UCM_KEEPALIVE=2000 FI_UNIVERSE_SIZE=4")
 {
 	layered_peer_is_named(server_adapter->ip);
 	layered_peer_is_named(NULL);

@@ -105,7 +105,8 @@ static void dead_peer(void)
 	other.peer = av_add(side.av, &name);
 	OK(fi_send(side.ep, out, LARGE_SIZE, NULL, other.peer, CTX(1)));
 	OK(fi_send(side.ep, out, LARGE_SIZE, NULL, side.peer, CTX(2)));
-	OK(fi_send(side.ep, NULL, 0, NULL, side.peer, CTX(9)));
+	OK(fi_sendmsg(side.ep, &(struct fi_msg){ .addr = side.peer, .context = CTX(9) },
+	              FI_DELIVERY_COMPLETE));
 	expect_entry(&side, CTX(9), 0);
 
 	peer_kill(&doomed);

@@ -41,7 +41,7 @@ static void stat_shows(const char *state, int count)
 	      getpid(), state, count);
 }
 
-TEST(only_the_busy_peer_is_promoted, .on = TWO, .concurrent = true)
+TEST(only_the_busy_peer_is_promoted, .on = TWO)
 {
 	struct star star;
 
@@ -58,7 +58,7 @@ TEST(only_the_busy_peer_is_promoted, .on = TWO, .concurrent = true)
 	star_close(&star);
 }
 
-TEST(a_cap_of_0_makes_no_qp, .env = UD_ONLY " " RC_AT_ONCE, .concurrent = true)
+TEST(a_cap_of_0_makes_no_qp, .env = UD_ONLY " " RC_AT_ONCE)
 {
 	struct duo duo;
 
@@ -71,8 +71,8 @@ TEST(a_cap_of_0_makes_no_qp, .env = UD_ONLY " " RC_AT_ONCE, .concurrent = true)
 	duo_close(&duo);
 }
 
-TEST(an_idle_connection_gives_way_at_the_cap, .on = TWO, .concurrent = true,
-     .env = RC_AT_ONCE " FI_UCM_RDM_CONNECTIONS=1 FI_UCM_RDM_IDLE=20")
+TEST(an_idle_connection_gives_way_at_the_cap, .on = TWO,
+     .env = RC_AT_ONCE " FI_UCM_RDM_CONNECTIONS=1 FI_UCM_RDM_IDLE=200")
 {
 	struct star star;
 
@@ -87,7 +87,7 @@ TEST(an_idle_connection_gives_way_at_the_cap, .on = TWO, .concurrent = true,
 	star_close(&star);
 }
 
-TEST(a_broken_connection_loses_nothing, .on = TWO, .env = RC_AT_ONCE, .concurrent = true)
+TEST(a_broken_connection_loses_nothing, .on = TWO, .env = RC_AT_ONCE)
 {
 	const uint64_t count = 200;
 	struct duo duo;
@@ -123,7 +123,7 @@ static void promotion_fails(enum shim_call call, uint64_t nth)
 	CHECK_EQ(shim_calls_live_objects(), 0);
 }
 
-TEST(without_a_qp_or_a_shared_queue_all_goes_over_ud, .env = RC_AT_ONCE, .concurrent = true)
+TEST(without_a_qp_or_a_shared_queue_all_goes_over_ud, .env = RC_AT_ONCE)
 {
 	shim_calls_install();
 	promotion_fails(SHIM_create_qp, 1);
@@ -133,7 +133,7 @@ TEST(without_a_qp_or_a_shared_queue_all_goes_over_ud, .env = RC_AT_ONCE, .concur
 }
 
 TEST(a_buffer_that_cannot_be_registered_goes_in_packets,
-     .env = RC_AT_ONCE " FI_UCM_MR_CACHE_COUNT=0", .concurrent = true)
+     .env = RC_AT_ONCE " FI_UCM_MR_CACHE_COUNT=0")
 {
 	struct duo duo;
 

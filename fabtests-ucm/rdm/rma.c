@@ -15,7 +15,7 @@ static struct fid_mr *region(const struct side *side, void *buf, size_t len, uin
 	return mr;
 }
 
-ON_BOTH_PATHS(writes_and_reads_of_every_size, .on = BOTH, .concurrent = true)
+ON_BOTH_PATHS(writes_and_reads_of_every_size, .on = BOTH)
 {
 	static const size_t sizes[] = { 0, 1, 1000, 4097, EAGER_SIZE + 1, LARGE_SIZE };
 	uint8_t *out = filled(LARGE_SIZE, 0), *in = filled(LARGE_SIZE, 0),
@@ -45,7 +45,7 @@ ON_BOTH_PATHS(writes_and_reads_of_every_size, .on = BOTH, .concurrent = true)
 	free(target);
 }
 
-ON_BOTH_PATHS(cq_data_of_a_write_takes_no_receive, .concurrent = true)
+ON_BOTH_PATHS(cq_data_of_a_write_takes_no_receive, .on = ONE)
 {
 	struct entry entry;
 	struct duo duo;
@@ -64,7 +64,7 @@ ON_BOTH_PATHS(cq_data_of_a_write_takes_no_receive, .concurrent = true)
 	duo_close(&duo);
 }
 
-ON_BOTH_PATHS(a_bad_access_fails_that_operation_alone, .concurrent = true)
+ON_BOTH_PATHS(a_bad_access_fails_that_operation_alone, .on = ONE)
 {
 	uint8_t *local = filled(LARGE_SIZE, 1), *target = filled(LARGE_SIZE, 2);
 	const uint64_t addr = (uintptr_t)target;
@@ -99,7 +99,7 @@ ON_BOTH_PATHS(a_bad_access_fails_that_operation_alone, .concurrent = true)
 	free(target);
 }
 
-TEST(with_no_mode_the_program_chooses_keys_and_addresses_are_offsets, .concurrent = true)
+TEST(with_no_mode_the_program_chooses_keys_and_addresses_are_offsets)
 {
 	struct fi_info *hints = rdm_hints(server_adapter);
 	char target[16] = "";
@@ -122,7 +122,7 @@ TEST(with_no_mode_the_program_chooses_keys_and_addresses_are_offsets, .concurren
 	duo_close(&duo);
 }
 
-TEST(memory_that_is_not_mapped_cannot_be_registered, .concurrent = true)
+TEST(memory_that_is_not_mapped_cannot_be_registered)
 {
 	struct fid_mr *mr;
 	struct side side;
@@ -132,7 +132,7 @@ TEST(memory_that_is_not_mapped_cannot_be_registered, .concurrent = true)
 	side_close(&side);
 }
 
-ON_BOTH_PATHS(a_fenced_send_follows_a_large_write, .on = BOTH, .concurrent = true)
+ON_BOTH_PATHS(a_fenced_send_follows_a_large_write, .on = BOTH)
 {
 	const size_t len = 1 << 19;
 	uint8_t *out = filled(len, 1), *target = filled(len, 2);

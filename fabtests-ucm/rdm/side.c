@@ -68,10 +68,15 @@ void side_meet(struct side *side, const struct adapter *adapter, const struct pe
 
 void promote(const struct side *from, fi_addr_t dest, const struct side *to)
 {
-	const uint64_t before = counter(&from->node, "rdm_conn_packets_sent");
+	/* The counter of one adapter has both ends of the connection. */
+	const uint64_t ends =
+	        strcmp(from->node.info->domain_attr->name, to->node.info->domain_attr->name) ? 1
+	                                                                                     : 2;
+	const uint64_t before = counter(&from->node, "rdm_promotions");
 
 	EVENTUALLY((transfer(from, dest, to, 8),
-	            counter(&from->node, "rdm_conn_packets_sent") > before));
+	            counter(&from->node, "rdm_promotions") >= before + ends));
+	transfer(from, dest, to, 8);
 }
 
 void duo_join(struct duo *duo)
