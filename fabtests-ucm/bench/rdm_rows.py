@@ -127,8 +127,8 @@ RDM_ROWS = {
     ], rounds=5),
     "rdm": Row("the native RDM endpoint between two processes", [
         Line("first message: verbs;rxm", "median_us", FIRST, layered(FIRST, "rxm"), gain=5),
-        Line("64 B on UD: verbs;rxd", "median_us", UD_LATENCY, layered(UD_LATENCY, "rxd"), gain=1),
-        Line("rate on UD: verbs;rxd", "messages_per_s", UD_STREAM, layered(UD_STREAM, "rxd"), gain=1),
+        Line("64 B on UD: ucm;rxd", "median_us", UD_LATENCY, layered(UD_LATENCY, "rxd", "ucm"), gain=1),
+        Line("rate on UD: ucm;rxd", "messages_per_s", UD_STREAM, layered(UD_STREAM, "rxd", "ucm"), gain=1),
         Line("2,000 other receives: none", "median_us",
              replace(TAGGED, arguments=TAGGED.arguments + " -o 2000"), TAGGED, growth=1.2),
     ]),
