@@ -144,14 +144,16 @@ static void attempt_end(struct ucm_rdm_probe *probe)
 
 static enum ucm_rdm_verdict attempt_judge(struct ucm_rdm_probe *probe)
 {
-	int err = probe->fd < 0 ? attempt_start(probe) : 0;
+	const bool fresh = probe->fd < 0;
+	int err = fresh ? attempt_start(probe) : 0;
 	struct pollfd state = { probe->fd, POLLIN | POLLOUT, 0 };
 	socklen_t len = sizeof(err);
 
 	if (!err && poll(&state, 1, 0) <= 0)
 		return UCM_RDM_UNKNOWN;
+	/* A process that runs has not had time to close a fresh connection. */
 	if (!err && state.revents == POLLOUT)
-		return UCM_RDM_ALIVE;
+		return fresh ? UCM_RDM_UNKNOWN : UCM_RDM_ALIVE;
 	if (!err)
 		(void)getsockopt(probe->fd, SOL_SOCKET, SO_ERROR, &err, &len);
 	attempt_end(probe);
