@@ -491,14 +491,18 @@ TEST(udapl_client_reaches_the_longest_discriminator, .on = ONE)
 }
 
 /* A slow accept, a silence and an alternate path each make us send a new op to our own kind. */
-TEST(udapl_is_never_sent_an_unknown_op, .on = TWO, .env = SHORT_KEEPALIVE)
+TEST(udapl_is_never_sent_an_unknown_op, .on = TWO, .env = SHORT_KEEPALIVE, .restore = heal)
 {
 	struct fi_ucm_alt_path path = { .local_port = 1 };
 	struct end end;
 	struct peer it = start_listening(&end, IT_IS_KILLED);
-	struct fi_info *request = next_request(&end, &it);
+	struct fi_info *request;
 
+	/* uDAPL sometimes never repeats its request, so the link does. */
+	impair("duplicate 100%");
+	request = next_request(&end, &it);
 	EVENTUALLY(counter(&end.node, "received_req") > 1);
+	heal();
 	accept_request(&end, request);
 	EVENTUALLY(counter(&end.node, "probes") > 2);
 	path.remote_lid = adapter_lid(client_adapter);
