@@ -37,14 +37,15 @@ static void recv_wr_fill(const struct ucm_packet_qp *qp, uint64_t slot, struct i
 		        ucm_buffer_sge(buffer, buffer->length - UCM_MTU_MAX, UCM_MTU_MAX);
 }
 
-void ucm_packet_qp_repost(struct ucm_packet_qp *qp, const struct ibv_wc *wcs, int count)
+void ucm_packet_qp_post_idle(struct ucm_packet_qp *qp)
 {
 	struct ibv_recv_wr wrs[UCM_PACKET_BATCH], *bad;
 	struct ibv_sge sges[UCM_PACKET_BATCH][2];
 
-	for (int i = 0; i < count; i++)
-		recv_wr_fill(qp, wcs[i].wr_id, sges[i], &wrs[i]);
-	wrs[count - 1].next = NULL;
+	for (uint32_t i = 0; i < qp->idle_count; i++)
+		recv_wr_fill(qp, qp->idle[i], sges[i], &wrs[i]);
+	wrs[qp->idle_count - 1].next = NULL;
+	qp->idle_count = 0;
 	if (ibv_post_recv(qp->qp, wrs, &bad))
 		fail(qp, "ibv_post_recv");
 }
@@ -53,22 +54,17 @@ void ucm_packet_qp_repost(struct ucm_packet_qp *qp, const struct ibv_wc *wcs, in
 static int start(struct ucm_packet_qp *qp)
 {
 	struct ibv_qp_attr attr = { .qp_state = IBV_QPS_INIT, .qkey = qp->attr.qkey };
-	struct ibv_wc wcs[UCM_PACKET_BATCH];
-	int count = 0;
 	const int err = ibv_modify_qp(qp->qp, &attr, IBV_QP_STATE | IBV_QP_QKEY);
 
 	if (err)
 		return ucm_verbs_error("ibv_modify_qp with a Q_Key", err);
 	qp->pkey_index = ucm_dev_pkey_index(qp->dev);
 	qp->broken = false;
-	for (uint32_t i = 0; i < qp->attr.recv_depth; i++) {
-		wcs[count++].wr_id =
-		        (uintptr_t)ucm_buffer_at(qp->buffer, qp->recv_offset + i * qp->recv_stride);
-		if (count == UCM_PACKET_BATCH || i + 1 == qp->attr.recv_depth) {
-			ucm_packet_qp_repost(qp, wcs, count);
-			count = 0;
-		}
-	}
+	qp->idle_count = 0;
+	for (uint32_t i = 0; i < qp->attr.recv_depth; i++)
+		ucm_packet_qp_repost(
+		        qp, (uintptr_t)ucm_buffer_at(qp->buffer,
+		                                     qp->recv_offset + i * qp->recv_stride));
 	return qp->broken ? -EIO : ucm_qp_start_ud(qp->qp);
 }
 

@@ -41,6 +41,8 @@ struct ucm_packet_qp {
 	uint32_t slots_used;
 	struct ibv_send_wr wr;
 	struct ibv_sge sge;
+	uint64_t idle[UCM_PACKET_BATCH]; /* receives that wait to be posted again, by wr_id */
+	uint32_t idle_count;
 
 	struct ucm_ah_list retired; /* in use until completed reaches retired_at */
 	uint32_t retired_at;
@@ -77,7 +79,16 @@ void ucm_packet_qp_send(struct ucm_packet_qp *qp, struct ibv_ah *ah, uint32_t qp
 
 /* Takes up to UCM_PACKET_BATCH good receives. The caller reads them, then posts them again. */
 int ucm_packet_qp_poll(struct ucm_packet_qp *qp, struct ibv_wc wcs[UCM_PACKET_BATCH]);
-void ucm_packet_qp_repost(struct ucm_packet_qp *qp, const struct ibv_wc *wcs, int count);
+/* Posts the receives that wait in idle[], of which there is at least one. */
+void ucm_packet_qp_post_idle(struct ucm_packet_qp *qp);
+
+/* Takes back the receive of a completion, and posts them by the batch. */
+static inline void ucm_packet_qp_repost(struct ucm_packet_qp *qp, uint64_t wr_id)
+{
+	qp->idle[qp->idle_count++] = wr_id;
+	if (qp->idle_count == UCM_PACKET_BATCH)
+		ucm_packet_qp_post_idle(qp);
+}
 
 /* The GRH of a receive, which its payload follows. Only attr.mtu bytes of that are there. */
 static inline const uint8_t *ucm_packet_qp_grh(const struct ucm_packet_qp *qp,

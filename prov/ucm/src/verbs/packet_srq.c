@@ -39,6 +39,14 @@ static int buffers_create(struct ucm_packet_srq *srq)
 	for (; srq->spare_count < attr->send_buffers; srq->spare_count++)
 		srq->spare[srq->spare_count] =
 		        ucm_buffer_at(srq->buffer, srq->spare_count * stride);
+	for (size_t i = 0; i < UCM_PACKET_BATCH; i++) {
+		srq->idle_sges[i] = ucm_buffer_sge(srq->buffer, 0, attr->packet_size);
+		srq->idle_wrs[i] = (struct ibv_recv_wr){
+			.next = i + 1 < UCM_PACKET_BATCH ? &srq->idle_wrs[i + 1] : NULL,
+			.sg_list = &srq->idle_sges[i],
+			.num_sge = 1,
+		};
+	}
 	for (size_t i = 0; i < attr->recv_depth && !err; i++)
 		err = ucm_packet_srq_repost(
 		        srq,

@@ -16,7 +16,7 @@ struct ucm_packet_srq_attr {
 	struct ibv_pd *pd;
 	struct ibv_comp_channel *channel;
 	uint32_t packet_size;
-	uint32_t recv_depth;
+	uint32_t recv_depth; /* a multiple of UCM_PACKET_BATCH */
 	uint32_t send_buffers;
 	uint32_t qp_depth; /* of each send queue */
 	uint32_t qp_count; /* the most that exist at once, for which the CQ has room */
@@ -31,6 +31,10 @@ struct ucm_packet_srq {
 	uint32_t max_inline;
 	void **spare; /* a stack of send buffers */
 	uint32_t spare_count;
+	/* Receives that wait to be posted again, as a chain. */
+	struct ibv_recv_wr idle_wrs[UCM_PACKET_BATCH];
+	struct ibv_sge idle_sges[UCM_PACKET_BATCH];
+	uint32_t idle_count;
 };
 
 /* These return 0 or a negative errno. After a failure there is nothing to close. */
@@ -46,14 +50,17 @@ static inline void *ucm_packet_srq_payload(uint64_t wr_id)
 	return (void *)(uintptr_t)(wr_id - UCM_PACKET_SRQ_RECV);
 }
 
-/* Posts the receive of a completion again. Returns 0 or a positive errno. */
-static inline int ucm_packet_srq_repost(const struct ucm_packet_srq *srq, uint64_t wr_id)
+/* Takes back the receive of a completion, and posts them by the batch. Returns 0 or an errno. */
+static inline int ucm_packet_srq_repost(struct ucm_packet_srq *srq, uint64_t wr_id)
 {
-	struct ibv_sge sge = { wr_id - UCM_PACKET_SRQ_RECV, srq->attr.packet_size,
-		               srq->buffer->lkey };
-	struct ibv_recv_wr wr = { .wr_id = wr_id, .sg_list = &sge, .num_sge = 1 }, *bad;
+	struct ibv_recv_wr *bad;
 
-	return ibv_post_srq_recv(srq->srq, &wr, &bad);
+	srq->idle_wrs[srq->idle_count].wr_id = wr_id;
+	srq->idle_sges[srq->idle_count].addr = wr_id - UCM_PACKET_SRQ_RECV;
+	if (++srq->idle_count < UCM_PACKET_BATCH)
+		return 0;
+	srq->idle_count = 0;
+	return ibv_post_srq_recv(srq->srq, srq->idle_wrs, &bad);
 }
 
 #endif

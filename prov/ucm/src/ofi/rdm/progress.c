@@ -65,8 +65,8 @@ static __attribute__((noinline)) void datagrams_receive(struct ucm_rdm_ep *ep,
 		                len <= ep->qp.attr.mtu ? len : 0);
 		if (ep->newcomer)
 			ucm_rdm_alias_welcome(ep);
+		ucm_packet_qp_repost(&ep->qp, wcs[i].wr_id);
 	}
-	ucm_packet_qp_repost(&ep->qp, wcs, count);
 }
 
 /* What the QP loses meanwhile, the engine sends again. */
