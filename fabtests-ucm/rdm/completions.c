@@ -1,5 +1,6 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /* Completion levels, selective completion, counters, wait objects and threads. */
+#include <glob.h>
 #include <poll.h>
 #include <pthread.h>
 
@@ -150,6 +151,55 @@ ON_BOTH_PATHS(descriptors_announce_completions, .on = ONE)
 	duo.b.ep = NULL;
 	CLOSE(received);
 	duo_close(&duo);
+}
+
+/* How often the thread of the process's only RDM endpoint has gone to sleep. */
+static unsigned long thread_sleeps(void)
+{
+	static const char field[] = "\nvoluntary_ctxt_switches:";
+	unsigned long sleeps = 0;
+	glob_t names;
+
+	OK(glob("/proc/self/task/*/status", 0, NULL, &names));
+	for (size_t i = 0; i < names.gl_pathc; i++) {
+		FILE *file = fopen(names.gl_pathv[i], "re");
+		char status[4096] = "";
+
+		if (!file)
+			continue;
+		if (fread(status, 1, sizeof(status) - 1, file) && strstr(status, "\tucm-rdm\n"))
+			sleeps = strtoul(strstr(status, field) + strlen(field), NULL, 10);
+		OK(fclose(file));
+	}
+	globfree(&names);
+	return sleeps;
+}
+
+/* A stall of the guest looks like a program that has turned away, so the caller tries again. */
+static bool polls_undisturbed(const struct side *side)
+{
+	const unsigned long before = thread_sleeps();
+	const uint64_t until = now_ms() + 500;
+
+	while (now_ms() < until) {
+		POST(fi_inject(side->ep, NULL, 0, side->peer));
+		for (const uint64_t next = now_ms() + 10; now_ms() < next;)
+			CHECK_EQ(fi_cq_read(side->node.cq, NULL, 0), -FI_EAGAIN);
+	}
+	return before && thread_sleeps() - before <= 5;
+}
+
+TEST(the_thread_sleeps_while_the_program_polls_and_takes_over_after, .on = ONE)
+{
+	struct side side;
+
+	side_open(&side, client_adapter);
+	side.peer = av_add(side.av, &side.name);
+	EVENTUALLY(polls_undisturbed(&side));
+	OK(fi_inject(side.ep, NULL, 0, side.peer));
+	EVENTUALLY(counter(&side.node, "rdm_messages_received") ==
+	           counter(&side.node, "rdm_messages_sent"));
+	side_close(&side);
 }
 
 static void *stream_send(void *arg)

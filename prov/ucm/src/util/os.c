@@ -158,7 +158,7 @@ void ucm_signal_clear(int fd)
 
 int ucm_alarm_open(void)
 {
-	const int fd = timerfd_create(CLOCK_MONOTONIC, TFD_CLOEXEC);
+	const int fd = timerfd_create(CLOCK_MONOTONIC, TFD_CLOEXEC | TFD_NONBLOCK);
 
 	return fd < 0 ? -errno : fd;
 }

@@ -16,6 +16,12 @@
 /* Nothing announces room on the UD QP, so the thread looks this often while the engine waits. */
 #define STARVED_PAUSE 200
 #define RECOVERY_PAUSE (20 * UCM_MSEC)
+/*
+ * The longest that a packet waits once the program has stopped polling. The period doubles while
+ * the program goes on, since each renewal is a system call.
+ */
+#define WATCHDOG_MIN (8 * UCM_MSEC)
+#define WATCHDOG_MAX (64 * UCM_MSEC)
 
 uint64_t ucm_rdm_on_now(void *host)
 {
@@ -80,18 +86,34 @@ static __attribute__((cold)) void recover(struct ucm_rdm_ep *ep)
 	ep->recover_at = ucm_now() + RECOVERY_PAUSE;
 }
 
-static void timers_run(struct ucm_rdm_ep *ep)
+static void watchdog_set(struct ucm_rdm_thread *thread, uint64_t now, uint64_t period)
 {
-	const uint64_t due = ucm_rdm_next_timer(ep->engine);
+	thread->watchdog_period = period;
+	thread->watchdog_renew_at = now + period / 2;
+	ucm_alarm_set(thread->alarm_fd, now + period);
+}
 
-	if (due == UCM_NEVER || due > ucm_now())
+/* @polling is set when the program is reading a CQ or a counter. */
+static void timers_run(struct ucm_rdm_ep *ep, bool polling)
+{
+	struct ucm_rdm_thread *thread = &ep->thread;
+	const uint64_t renew_at = polling ? thread->watchdog_renew_at : UCM_NEVER;
+	const uint64_t due = ucm_rdm_next_timer(ep->engine);
+	uint64_t now;
+
+	if (MIN(due, renew_at) == UCM_NEVER)
+		return;
+	now = ucm_now();
+	if (now >= renew_at)
+		watchdog_set(thread, now, MIN(2 * thread->watchdog_period, WATCHDOG_MAX));
+	if (now < due)
 		return;
 	/* A failed send stops the send queue, and is noticed only here: nothing waits for sends. */
 	ucm_packet_qp_reclaim(&ep->qp);
 	ucm_rdm_expire(ep->engine);
 }
 
-static inline __attribute__((always_inline)) bool progress(struct ucm_rdm_ep *ep)
+static inline __attribute__((always_inline)) bool progress(struct ucm_rdm_ep *ep, bool polling)
 {
 	const bool round = !(++ep->polls % POLLS_PER_ROUND);
 	struct ibv_wc wcs[UCM_PACKET_BATCH];
@@ -114,15 +136,17 @@ static inline __attribute__((always_inline)) bool progress(struct ucm_rdm_ep *ep
 		count += datagrams;
 	}
 	ep->starved = false;
+	if (polling)
+		ep->thread.polled = true;
 	ucm_rdm_flush(ep->engine);
 	if (!count || round)
-		timers_run(ep);
+		timers_run(ep, polling);
 	return count;
 }
 
 bool ucm_rdm_progress(struct ucm_rdm_ep *ep)
 {
-	return progress(ep);
+	return progress(ep, false);
 }
 
 static void arm(struct ibv_cq *cq, bool *armed)
@@ -141,6 +165,8 @@ void ucm_rdm_watch(struct ucm_rdm_ep *ep)
 
 	/* The alarm is set once, below. */
 	thread->wakes_at = 0;
+	thread->watchdog_renew_at = UCM_NEVER;
+	thread->polled = false;
 	for (int batches = 1;; batches++) {
 		arm(ep->qp.recv_cq, &ep->armed);
 		arm(ep->conns.cq, &ep->conns.armed);
@@ -148,7 +174,7 @@ void ucm_rdm_watch(struct ucm_rdm_ep *ep)
 		if (!more || batches == BATCHES_MAX)
 			break;
 	}
-	timers_run(ep);
+	timers_run(ep, false);
 	due = ucm_rdm_next_timer(ep->engine);
 	if (!dead && (more || ep->starved || !ep->armed))
 		due = MIN(due, ucm_now() + (more ? 0 : STARVED_PAUSE));
@@ -158,6 +184,28 @@ void ucm_rdm_watch(struct ucm_rdm_ep *ep)
 	thread->wakes_at = was && was < due ? was : MAX(due, 1);
 	if (thread->wakes_at != was && thread->wakes_at != UCM_NEVER)
 		ucm_alarm_set(thread->alarm_fd, thread->wakes_at);
+}
+
+static bool program_is_polling(const struct ucm_rdm_thread *thread, uint64_t now)
+{
+	if (thread->watchdog_renew_at == UCM_NEVER)
+		return thread->polled;
+	return now < thread->watchdog_renew_at + thread->watchdog_period / 2;
+}
+
+void ucm_rdm_attend(struct ucm_rdm_ep *ep)
+{
+	struct ucm_rdm_thread *thread = &ep->thread;
+	const uint64_t now = ucm_now();
+
+	if (!program_is_polling(thread, now)) {
+		ucm_rdm_watch(ep);
+		return;
+	}
+	thread->wakes_at = 0;
+	if (thread->watchdog_renew_at == UCM_NEVER)
+		watchdog_set(thread, now, WATCHDOG_MIN);
+	ucm_rdm_progress(ep);
 }
 
 void ucm_rdm_disarm(struct ucm_rdm_ep *ep)
@@ -178,9 +226,8 @@ static void source_progress(struct ucm_ep *base)
 {
 	struct ucm_rdm_ep *ep = ucm_rdm_ep_of(base);
 
-	atomic_store_explicit(&ep->thread.polled, true, memory_order_relaxed);
 	ucm_rdm_lock(ep);
-	ucm_rdm_progress(ep);
+	progress(ep, true);
 	ucm_rdm_unlock(ep);
 }
 
@@ -188,9 +235,8 @@ static void source_read(struct ucm_ep *base, struct ucm_cq_read *read)
 {
 	struct ucm_rdm_ep *ep = ucm_rdm_ep_of(base);
 
-	atomic_store_explicit(&ep->thread.polled, true, memory_order_relaxed);
 	ucm_rdm_lock(ep);
-	progress(ep);
+	progress(ep, true);
 	ucm_cq_hand_over(&ep->tx, read);
 	ucm_cq_hand_over(&ep->rx, read);
 	ucm_rdm_unlock(ep);
@@ -201,7 +247,6 @@ static void source_yield(struct ucm_ep *base)
 	struct ucm_rdm_ep *ep = ucm_rdm_ep_of(base);
 
 	ucm_rdm_lock(ep);
-	ep->thread.polled = false;
 	ucm_rdm_watch(ep);
 	ucm_rdm_unlock(ep);
 }

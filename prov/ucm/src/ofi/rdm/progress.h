@@ -14,6 +14,11 @@ bool ucm_rdm_progress(struct ucm_rdm_ep *ep);
  * channel readable and the next timer sets off the alarm.
  */
 void ucm_rdm_watch(struct ucm_rdm_ep *ep);
+/*
+ * What the thread does when it wakes. If the program is polling, it leaves the endpoint to the
+ * program and sets the alarm as a watchdog. Otherwise it takes the endpoint, by ucm_rdm_watch().
+ */
+void ucm_rdm_attend(struct ucm_rdm_ep *ep);
 /* Takes the events of a readable channel. */
 void ucm_rdm_disarm(struct ucm_rdm_ep *ep);
 

@@ -47,14 +47,17 @@ struct ucm_rdm_thread {
 	pthread_t id;
 	int kick_fd;
 	int alarm_fd;
-	atomic_bool polled; /* by the program, since the thread last looked */
 	atomic_bool stopping;
 	atomic_bool lingering;
 	/* Under the lock of the list of threads. */
 	bool running;
 	LIST_ENTRY(ucm_rdm_ep) link;
-	/* When the alarm goes off; 0 while the thread leaves the timers to the program. */
+	/* When the alarm goes off for a timer; 0 while the program has the endpoint. */
 	uint64_t wakes_at;
+	bool polled; /* by the program, since the thread last woke */
+	/* While the program has the endpoint, the alarm is a watchdog that its polls put off. */
+	uint64_t watchdog_period;
+	uint64_t watchdog_renew_at; /* UCM_NEVER while the thread has the endpoint */
 };
 
 /* See conn.h. */

@@ -12,12 +12,6 @@
 #include "util/os.h"
 #include "util/timeout.h"
 
-/*
- * The time between two looks while the program polls. It doubles, since each look takes the
- * processor from a rank. A packet waits at most twice as long once the program has turned away.
- */
-#define LOOK_MIN (8 * UCM_MSEC)
-#define LOOK_MAX (32 * UCM_MSEC)
 /* How long exit() waits for a sign of a thread, which the exiting thread may be blocking. */
 #define EXIT_WAIT (500 * UCM_MSEC)
 
@@ -38,6 +32,7 @@ int ucm_rdm_thread_open(struct ucm_rdm_thread *thread)
 {
 	int err;
 
+	thread->watchdog_renew_at = UCM_NEVER;
 	thread->kick_fd = ucm_signal_open();
 	thread->alarm_fd = ucm_alarm_open();
 	err = MIN(thread->kick_fd, thread->alarm_fd);
@@ -54,28 +49,26 @@ void ucm_rdm_thread_close(struct ucm_rdm_thread *thread)
 		close(thread->alarm_fd);
 }
 
-/* Sleeps with no lock. Returns false if nothing came before @until. */
-static bool sleep_until(struct ucm_rdm_ep *ep, struct pollfd fds[FD_COUNT], uint64_t until)
+/* Gives the lock up until something happens, or until @until. */
+static void sleep_until(struct ucm_rdm_ep *ep, uint64_t until)
 {
 	const bool dead = ucm_agent_is_dead(ep->base.domain->agent);
+	struct pollfd fds[FD_COUNT] = {
+		[FD_KICK] = { ep->thread.kick_fd, POLLIN, 0 },
+		[FD_ALARM] = { ep->thread.alarm_fd, POLLIN, 0 },
+		[FD_CHANNEL] = { dead ? -1 : ep->qp.channel->fd, POLLIN, 0 },
+		[FD_PROBES] = { ep->probe_fd, POLLIN, 0 },
+	};
 
-	fds[FD_KICK] = (struct pollfd){ ep->thread.kick_fd, POLLIN, 0 };
-	fds[FD_ALARM] = (struct pollfd){ ep->thread.alarm_fd, POLLIN, 0 };
-	fds[FD_CHANNEL] = (struct pollfd){ dead ? -1 : ep->qp.channel->fd, POLLIN, 0 };
-	fds[FD_PROBES] = (struct pollfd){ ep->probe_fd, POLLIN, 0 };
-	if (ucm_poll(fds, FD_COUNT, until) <= 0)
-		return false;
+	ucm_rdm_unlock(ep);
+	ucm_poll(fds, FD_COUNT, until);
 	if (fds[FD_KICK].revents)
 		ucm_signal_clear(ep->thread.kick_fd);
 	if (fds[FD_ALARM].revents)
 		ucm_signal_clear(ep->thread.alarm_fd);
 	if (fds[FD_PROBES].revents)
 		ucm_rdm_probe_serve(ep);
-	return true;
-}
-
-static void wake_handle(struct ucm_rdm_ep *ep, const struct pollfd fds[FD_COUNT])
-{
+	ucm_rdm_lock(ep);
 	if (fds[FD_ALARM].revents)
 		ep->thread.wakes_at = 0;
 	if (fds[FD_CHANNEL].revents)
@@ -84,31 +77,11 @@ static void wake_handle(struct ucm_rdm_ep *ep, const struct pollfd fds[FD_COUNT]
 
 static void serve(struct ucm_rdm_ep *ep)
 {
-	struct ucm_rdm_thread *thread = &ep->thread;
-	struct pollfd fds[FD_COUNT] = { { 0 } };
-	uint64_t look = LOOK_MIN;
-	bool woken = true;
-
-	while (!thread->stopping) {
-		bool polled;
-
-		if (woken || !atomic_exchange(&thread->polled, false)) {
-			ucm_rdm_lock(ep);
-			wake_handle(ep, fds);
-			polled = atomic_exchange(&thread->polled, false);
-			if (polled)
-				ucm_rdm_progress(ep);
-			else
-				ucm_rdm_watch(ep);
-			ucm_rdm_unlock(ep);
-		} else {
-			polled = true;
-		}
-		look = polled ? MIN(woken ? look : 2 * look, LOOK_MAX) : LOOK_MIN;
-		woken = sleep_until(ep, fds, polled ? ucm_now() + look : UCM_NEVER);
-	}
 	ucm_rdm_lock(ep);
-	wake_handle(ep, fds);
+	while (!ep->thread.stopping) {
+		ucm_rdm_attend(ep);
+		sleep_until(ep, UCM_NEVER);
+	}
 	ucm_rdm_unlock(ep);
 }
 
@@ -128,7 +101,6 @@ static void linger(struct ucm_rdm_ep *ep)
 {
 	struct ucm_timeout timeout = { .silence = ucm_close_wait_allowed(ucm_now()),
 		                       .total = UCM_CLOSE_MAX };
-	struct pollfd fds[FD_COUNT];
 	size_t left;
 
 	ucm_rdm_lock(ep);
@@ -137,12 +109,8 @@ static void linger(struct ucm_rdm_ep *ep)
 	ucm_rdm_progress(ep);
 	ucm_rdm_close(ep->engine);
 	while (ucm_rdm_watch(ep), left = close_work_left(ep),
-	       ucm_timeout_lasts(&timeout, left, ucm_now())) {
-		ucm_rdm_unlock(ep);
-		sleep_until(ep, fds, ucm_now() + UCM_TIMEOUT_STEP / 2);
-		ucm_rdm_lock(ep);
-		wake_handle(ep, fds);
-	}
+	       ucm_timeout_lasts(&timeout, left, ucm_now()))
+		sleep_until(ep, ucm_now() + UCM_TIMEOUT_STEP / 2);
 	ucm_rdm_unlock(ep);
 	if (left)
 		ucm_close_wait_charge(timeout.waited - timeout.progress_at, ucm_now());

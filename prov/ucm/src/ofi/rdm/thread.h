@@ -1,8 +1,8 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /*
  * The endpoint's own thread, which acknowledges, resends and serves RMA while the program computes
- * or sleeps. While the program reads a CQ or a counter, the thread only looks in now and then, and
- * takes no lock. It also closes the engine, so that exit() needs none either.
+ * or sleeps. While the program polls a CQ or a counter, the thread sleeps. It also closes the
+ * engine, so that exit() needs no lock.
  */
 #ifndef UCM_OFI_RDM_THREAD_H
 #define UCM_OFI_RDM_THREAD_H
