@@ -72,7 +72,8 @@ static int neighbour(int distance)
 /* The sizes straddle the limits for injected, eager, segmented and rendezvous messages. */
 static void point_to_point(int max_size)
 {
-	static const int sizes[] = { 0, 1, 64, 257, 4096, 16384, 16385, 131072, 131073, MAX_SIZE };
+	static const int sizes[] = { 0,     1,     64,    257,    4096,   16384,
+		                     16385, 32768, 32769, 131072, 131073, MAX_SIZE };
 
 	for (size_t i = 0; i < COUNT_OF(sizes) && sizes[i] <= max_size; i++) {
 		uint8_t *out = allocate(sizes[i]), *in = allocate(sizes[i]);

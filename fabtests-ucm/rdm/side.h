@@ -9,7 +9,7 @@
 
 #include "../faults/support.h"
 
-#define EAGER_SIZE ((size_t)16384)
+#define EAGER_SIZE ((size_t)32768)
 #define LARGE_SIZE ((size_t)100 * 1000 + 3)
 #define UD_ONLY "FI_UCM_RDM_CONNECTIONS=0"
 #define RC_AT_ONCE "FI_UCM_RDM_PROMOTE=1"

@@ -58,10 +58,11 @@
 /* What a host should use unless it is told otherwise. */
 #define UCM_RDM_DEFAULT_RECV_DEPTH 1024
 #define UCM_RDM_DEFAULT_SEND_DEPTH 256
-#define UCM_RDM_DEFAULT_EAGER_SIZE 16384
+/* Up to here, copying costs less than the two further packets of a transfer by RDMA. */
+#define UCM_RDM_DEFAULT_EAGER_SIZE 32768
 #define UCM_RDM_DEFAULT_QUEUE_SIZE 1024
 #define UCM_RDM_DEFAULT_UNEXPECTED (UINT64_C(64) << 20)
-#define UCM_RDM_DEFAULT_CONN_PACKET (UCM_RDM_DEFAULT_EAGER_SIZE + UCM_RDM_HEADROOM)
+#define UCM_RDM_DEFAULT_CONN_PACKET (16384 + UCM_RDM_HEADROOM)
 
 struct ucm_rdm;
 

@@ -113,14 +113,15 @@ Test(connections, datagrams_lost_before_the_switch_come_first_and_without_a_time
 	cr_assert_eq(counted(a, timeouts), 0);
 }
 
-Test(connections, an_eager_message_is_one_packet_of_the_smaller_size)
+Test(connections, a_message_goes_in_packets_of_the_smaller_size)
 {
+	const size_t len = UCM_RDM_DEFAULT_CONN_PACKET - UCM_RDM_HEADROOM;
 	struct op recvs[2] = { 0 };
 	uint64_t before;
 
 	connect_pair(&a, &b);
 	before = packets();
-	send_numbered(recvs, 0, 1, UCM_RDM_DEFAULT_EAGER_SIZE);
+	send_numbered(recvs, 0, 1, len);
 	run_for(UCM_MSEC);
 	cr_assert_eq(packets(), before + 1);
 
@@ -130,10 +131,10 @@ Test(connections, an_eager_message_is_one_packet_of_the_smaller_size)
 	a.ended = b.ended = 0;
 	connect_pair(&a, &b);
 	before = packets();
-	send_numbered(recvs, 1, 1, UCM_RDM_DEFAULT_EAGER_SIZE);
+	send_numbered(recvs, 1, 1, len);
 	run_for(UCM_MSEC);
 	cr_assert_eq(packets(), before + 5);
-	expect_numbered(recvs, 2, UCM_RDM_DEFAULT_EAGER_SIZE);
+	expect_numbered(recvs, 2, len);
 }
 
 Test(connections, acknowledgements_are_rare_at_inject_and_transmit_levels)

@@ -14,7 +14,7 @@
 
 /* What FI_EP_RDM offers. ofi/rdm/ep.c checks these against its engine. */
 #define UCM_RDM_MSG_SIZE (UINT64_C(1) << 38)
-#define UCM_RDM_INJECT_SIZE 16384
+#define UCM_RDM_INJECT_SIZE 32768
 #define UCM_RDM_ORDER_SIZE 4096
 #define UCM_RDM_QUEUE_SIZE 1024
 #define UCM_RDM_QUEUE_LIMIT (1 << 20)

@@ -23,7 +23,7 @@ static void run_for(struct world *world, uint64_t time)
 
 static void configure(struct world *world, struct node *node, uint32_t mtu)
 {
-	static const uint32_t eager_sizes[] = { 0, 64, 1000, 4000, 16384 };
+	static const uint32_t eager_sizes[] = { 0, 64, 1000, 4000, 16384, 32768 };
 	static const uint32_t limits[] = { 0, 500, 5000, 20000, 1 << 26 };
 	struct ucm_rdm_config *config = &node->config;
 	struct sim *sim = &world->sim;
