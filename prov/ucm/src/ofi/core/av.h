@@ -45,9 +45,4 @@ int ucm_av_name(struct ucm_av *av, fi_addr_t addr, struct ucm_addr *name);
 /* The opposite, or FI_ADDR_NOTAVAIL. Only in a domain for FI_EP_RDM. */
 fi_addr_t ucm_av_find(struct ucm_av *av, const struct ucm_addr *name);
 
-/* Gives a reference to @addr's address handle, or -FI_EAGAIN until there is one. Hold no lock. */
-int ucm_av_route(struct ucm_av *av, fi_addr_t addr, struct ucm_ah **ah, uint32_t *qpn);
-/* The address of a datagram's sender, or FI_ADDR_NOTAVAIL. May take the agent's lock. */
-fi_addr_t ucm_av_source(struct ucm_av *av, const struct ucm_path *from, uint32_t qpn);
-
 #endif

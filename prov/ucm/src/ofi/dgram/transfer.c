@@ -1,6 +1,7 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 #include "ofi/dgram/transfer.h"
 
+#include "ofi/core/av_route.h"
 #include "ofi/ep/receive.h"
 #include "ofi/ep/transmit.h"
 #include "verbs/buffer.h"
