@@ -8,20 +8,13 @@
 #include "agent/listener.h"
 #include "ofi/core/av.h"
 
-/* What a completion shows of a sender. In by_name, a plain name has its port in @lid and no QP. */
-struct ucm_av_key {
-	uint8_t gid[16];
-	uint32_t lid;
-	uint32_t qpn;
-};
-
 struct ucm_av_entry {
 	struct ucm_av *av;
 	fi_addr_t index;
 	struct ucm_addr name;   /* as inserted */
 	struct ucm_addr target; /* native; its QP number is 0 until known */
 	struct ucm_ah_slot *slot;
-	struct ucm_av_key source;
+	struct ucm_qp_key key;
 	UT_hash_handle hh;    /* in by_source or by_name if hh.tbl is set */
 	unsigned int repeats; /* insertions of the same name after the first, in by_name */
 	unsigned int refs; /* the table's, and one for each thread that is about to ask its host */

@@ -19,17 +19,13 @@
 /* A datagram from an unknown sender causes at most this many look-ups from each queue. */
 #define SUSPECTS 8
 
-static struct ucm_av_key source_of(const struct ucm_av *av, const uint8_t gid[16], uint16_t lid,
+/* Senders that differ only in bits which the driver loses cannot be told apart. */
+static struct ucm_qp_key source_of(const struct ucm_av *av, const uint8_t gid[16], uint16_t lid,
                                    uint32_t qpn)
 {
-	/* Senders that differ only in bits which the driver loses cannot be told apart. */
-	struct ucm_av_key source = { .qpn = qpn & ~av->domain->dev->port.driver->src_qp_lost };
+	const struct ucm_dev *dev = av->domain->dev;
 
-	if (av->domain->dev->lid_routed)
-		source.lid = lid;
-	else
-		memcpy(source.gid, gid, sizeof(source.gid));
-	return source;
+	return ucm_qp_key_of(dev, gid, lid, qpn & ~dev->port.driver->src_qp_lost);
 }
 
 /* Moves @entry to the end of @queue, or with NULL takes it off its own. */
@@ -58,8 +54,8 @@ static void target_clear(struct ucm_av *av, struct ucm_av_entry *entry)
 static int target_set(struct ucm_av *av, struct ucm_av_entry *entry, const struct ucm_addr *target)
 {
 	target_clear(av, entry);
-	entry->source = source_of(av, target->gid, target->lid, target->qpn);
-	HASH_ADD(hh, av->by_source, source, sizeof(entry->source), entry);
+	entry->key = source_of(av, target->gid, target->lid, target->qpn);
+	HASH_ADD(hh, av->by_source, key, sizeof(entry->key), entry);
 	if (!entry->hh.tbl)
 		return -FI_ENOMEM;
 	entry->target = *target;
@@ -240,7 +236,7 @@ static size_t suspects_claim(struct ucm_av_queue *queue, struct ucm_av_entry **c
 
 fi_addr_t ucm_av_source(struct ucm_av *av, const struct ucm_path *from, uint32_t qpn)
 {
-	const struct ucm_av_key source = source_of(av, from->gid, from->lid, qpn);
+	const struct ucm_qp_key source = source_of(av, from->gid, from->lid, qpn);
 	struct ucm_av_entry *suspects[2 * SUSPECTS];
 	const struct ucm_av_entry *entry;
 	size_t count = 0;

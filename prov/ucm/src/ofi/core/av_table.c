@@ -9,22 +9,20 @@
 #include "ofi/core/av_route.h"
 #include "util/log.h"
 
-static struct ucm_av_key name_key(const struct ucm_av *av, const struct ucm_addr *name)
+/* A plain name has its port in place of the LID. */
+static struct ucm_qp_key name_key(const struct ucm_av *av, const struct ucm_addr *name)
 {
-	const bool native = ucm_addr_is_native(name);
-	struct ucm_av_key key = { .lid = name->port };
+	struct ucm_qp_key plain = { .lid = name->port };
 
-	if (native)
-		key = (struct ucm_av_key){ .lid = av->domain->dev->lid_routed ? name->lid : 0,
-			                   .qpn = name->qpn };
-	if (!native || !av->domain->dev->lid_routed)
-		memcpy(key.gid, name->gid, sizeof(key.gid));
-	return key;
+	if (ucm_addr_is_native(name))
+		return ucm_qp_key_of(av->domain->dev, name->gid, name->lid, name->qpn);
+	memcpy(plain.gid, name->gid, sizeof(plain.gid));
+	return plain;
 }
 
 static struct ucm_av_entry *name_find(const struct ucm_av *av, const struct ucm_addr *name)
 {
-	const struct ucm_av_key key = name_key(av, name);
+	const struct ucm_qp_key key = name_key(av, name);
 	struct ucm_av_entry *entry;
 
 	ucm_assert_held(&av->lock);
@@ -34,8 +32,8 @@ static struct ucm_av_entry *name_find(const struct ucm_av *av, const struct ucm_
 
 static int name_add(struct ucm_av *av, struct ucm_av_entry *entry)
 {
-	entry->source = name_key(av, &entry->name);
-	HASH_ADD(hh, av->by_name, source, sizeof(entry->source), entry);
+	entry->key = name_key(av, &entry->name);
+	HASH_ADD(hh, av->by_name, key, sizeof(entry->key), entry);
 	return entry->hh.tbl ? 0 : -FI_ENOMEM;
 }
 

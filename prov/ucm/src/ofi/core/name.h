@@ -4,9 +4,11 @@
 #define UCM_OFI_CORE_NAME_H
 
 #include <rdma/fabric.h>
+#include <string.h>
 
 #include "agent/agent.h"
 #include "util/host.h"
+#include "verbs/dev.h"
 
 /* A datagram endpoint is found by its QP number; its port only has to be other than 0. */
 #define UCM_DGRAM_PORT 1
@@ -21,6 +23,26 @@ struct ucm_name {
 static inline bool ucm_name_is_plain(const struct ucm_name *name)
 {
 	return !ucm_addr_is_native(&name->shown);
+}
+
+/* What tells one remote QP from another. It has no padding, so it can be hashed. */
+struct ucm_qp_key {
+	uint8_t gid[16];
+	uint32_t qpn;
+	uint32_t lid;
+};
+
+/* An InfiniBand packet need not show a GID, and a RoCE port has no LID, so only one is kept. */
+static inline struct ucm_qp_key ucm_qp_key_of(const struct ucm_dev *dev, const uint8_t gid[16],
+                                              uint16_t lid, uint32_t qpn)
+{
+	struct ucm_qp_key key = { .qpn = qpn };
+
+	if (dev->lid_routed)
+		key.lid = lid;
+	else
+		memcpy(key.gid, gid, sizeof(key.gid));
+	return key;
 }
 
 /* The unbound name that @info asks for on the port of @agent. */

@@ -12,15 +12,13 @@
 #include "util/log.h"
 #include "util/os.h"
 
-/* An InfiniBand packet need not show a GID, and a RoCE port has no LID. */
 static struct ucm_rdm_addr address_of(const struct ucm_rdm_ep *ep, const struct ucm_addr *name)
 {
-	struct ucm_rdm_addr addr = { .qpn = name->qpn };
+	const struct ucm_qp_key key =
+	        ucm_qp_key_of(ep->base.domain->dev, name->gid, name->lid, name->qpn);
+	struct ucm_rdm_addr addr = { .qpn = key.qpn, .lid = key.lid };
 
-	if (ep->base.domain->dev->lid_routed)
-		addr.lid = name->lid;
-	else
-		memcpy(addr.gid, name->gid, sizeof(addr.gid));
+	memcpy(addr.gid, key.gid, sizeof(addr.gid));
 	return addr;
 }
 
