@@ -23,8 +23,6 @@
 /* A departing agent waits for its peers while they keep confirming, but not for ever. */
 #define LINGER_SILENCE_MIN (100 * UCM_MSEC)
 #define LINGER_SILENCE_MAX UCM_SECOND
-/* How long exit() waits for a lock or a thread, which the exiting thread itself may be blocking. */
-#define EXIT_WAIT (500 * UCM_MSEC)
 /* 67 ms. Without a path record it is a guess; InfiniBand ports may say that it is longer. */
 #define PACKET_LIFETIME 14
 

@@ -13,6 +13,8 @@
 #define UCM_CLOSE_SILENCE (2300 * UCM_MSEC)
 /* The limit on one close whose peer does make progress. */
 #define UCM_CLOSE_MAX (10 * UCM_SECOND)
+/* How long exit() waits for a lock or a thread, which the exiting thread itself may be blocking. */
+#define EXIT_WAIT (500 * UCM_MSEC)
 
 /* At most UCM_CLOSE_SILENCE, and never so little that a peer that keeps up is cut off. */
 uint64_t ucm_close_wait_allowed(uint64_t now);

@@ -12,9 +12,6 @@
 #include "util/os.h"
 #include "util/timeout.h"
 
-/* How long exit() waits for a sign of a thread, which the exiting thread may be blocking. */
-#define EXIT_WAIT (500 * UCM_MSEC)
-
 enum {
 	FD_KICK,
 	FD_ALARM,
