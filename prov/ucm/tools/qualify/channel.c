@@ -13,7 +13,7 @@
 #define MAGIC 0x75435131 /* "uCQ1"; a change of any message needs another */
 #define HEADER_SIZE offsetof(struct message, join)
 /* One address that drops the SYN must leave time for the host's others. */
-#define DIAL_TIME (3 * UCM_SECOND)
+#define CONNECT_TIME (3 * UCM_SECOND)
 #define REDIAL_PAUSE (UCM_SECOND / 4)
 #define TERMINATE(text) ((text)[sizeof(text) - 1] = '\0')
 
@@ -79,7 +79,7 @@ int channel_listen(const struct target *target)
 }
 
 /* Returns a socket or a negative errno. */
-static int dial_once(const struct addrinfo *to, uint64_t deadline)
+static int connect_once(const struct addrinfo *to, uint64_t deadline)
 {
 	const int fd = socket(to->ai_family, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
 	struct pollfd wait = { .fd = fd, .events = POLLOUT };
@@ -98,7 +98,7 @@ static int dial_once(const struct addrinfo *to, uint64_t deadline)
 	return -err;
 }
 
-int channel_dial(const struct target *target, uint64_t deadline)
+int channel_connect(const struct target *target, uint64_t deadline)
 {
 	struct addrinfo *found = resolve(target);
 	int fd = -EADDRNOTAVAIL;
@@ -107,7 +107,7 @@ int channel_dial(const struct target *target, uint64_t deadline)
 		return -1;
 	do {
 		for (const struct addrinfo *to = found; to && fd < 0; to = to->ai_next)
-			fd = dial_once(to, ucm_now() + DIAL_TIME);
+			fd = connect_once(to, ucm_now() + CONNECT_TIME);
 	} while (fd < 0 && ucm_now() < deadline && pause_for(REDIAL_PAUSE));
 	freeaddrinfo(found);
 	if (fd >= 0)

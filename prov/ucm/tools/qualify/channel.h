@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /*
  * The TCP connection between a member of a qualification and its coordinator. It does not use the
- * fabric under test. Nothing here blocks but channel_dial().
+ * fabric under test. Nothing here blocks but channel_connect().
  */
 #ifndef FI_UCM_CHANNEL_H
 #define FI_UCM_CHANNEL_H
@@ -93,7 +93,7 @@ struct channel {
 /* Returns a listening socket, or complains and returns -1. An empty host is every address. */
 int channel_listen(const struct target *target);
 /* Tries again until @deadline, since the coordinator may start later. Complains if it gives -1. */
-int channel_dial(const struct target *target, uint64_t deadline);
+int channel_connect(const struct target *target, uint64_t deadline);
 
 void channel_open(struct channel *channel, int fd);
 void channel_close(struct channel *channel);

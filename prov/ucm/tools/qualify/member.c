@@ -109,7 +109,7 @@ enum status member_run(const struct member_setup *setup)
 	struct message message = { 0 };
 	const bool usable = prepare(setup, &all, &message.join);
 	const int fd = setup->coordinator
-	                       ? channel_dial(setup->coordinator, ucm_now() + setup->timeout)
+	                       ? channel_connect(setup->coordinator, ucm_now() + setup->timeout)
 	                       : setup->fd;
 	enum status status = STATUS_FAILED;
 
