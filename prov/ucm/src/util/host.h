@@ -30,8 +30,7 @@ struct ucm_host_ips {
 
 struct ifaddrs;
 
-/* False unless @entry is the link of an IPoIB interface. *@pkey is 0 if it has no broadcast group.
- */
+/* False unless @entry is an IPoIB interface's link. *@pkey is 0 without a broadcast group. */
 bool ucm_host_ipoib(const struct ifaddrs *entry, uint8_t gid[16], uint16_t *pkey);
 
 /* Returns 0, or logs why and returns a negative errno. */

@@ -16,7 +16,7 @@
 enum ucm_lock_rank {
 	UCM_RANK_PEP = 1, /* a wildcard listener opens further ports of its fabric */
 	UCM_RANK_FABRIC,
-	UCM_RANK_LIST,  /* of agents, or of what a CQ or an agent has to make progress on */
+	UCM_RANK_LIST,  /* of agents, of RDM threads, or of an object's sources */
 	UCM_RANK_EP,    /* active endpoints */
 	UCM_RANK_CQ,    /* the lock of the data path */
 	UCM_RANK_AGENT, /* the lock of connection management */

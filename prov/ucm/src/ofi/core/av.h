@@ -19,7 +19,8 @@ struct ucm_av {
 	struct fid_av fid;
 	struct ucm_domain *domain;
 	atomic_size_t refs;
-	/* Its lock is held across a removal, so an index is not reused before they have heard. */
+	/* The RDM endpoints. Their list stays locked across a removal, so that an index is not
+	 * reused before each has been told. */
 	struct ucm_sources sources;
 
 	/* Guards the rest. Taken under the agent's lock and a CQ's, so its holder never blocks. */

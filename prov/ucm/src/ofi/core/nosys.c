@@ -148,20 +148,20 @@ static NOSYS(ssize_t, no_collective_msg, struct fid_ep *ep, const struct fi_msg_
              struct fi_ioc *resultv, void **result_desc, size_t result_count, uint64_t flags)
 static NOSYS(ssize_t, no_collective_barrier2, struct fid_ep *ep, fi_addr_t coll_addr,
              uint64_t flags, void *context)
-        /* clang-format on */
 
-        struct fi_ops_cm ucm_no_cm_ops = {
-	        .size = sizeof(struct fi_ops_cm),
-	        .setname = no_cm_setname,
-	        .getname = no_cm_getname,
-	        .getpeer = ucm_no_cm_getpeer,
-	        .connect = ucm_no_cm_connect,
-	        .listen = ucm_no_cm_listen,
-	        .accept = ucm_no_cm_accept,
-	        .reject = ucm_no_cm_reject,
-	        .shutdown = ucm_no_cm_shutdown,
-	        .join = ucm_no_cm_join,
-        };
+struct fi_ops_cm ucm_no_cm_ops = {
+	.size = sizeof(struct fi_ops_cm),
+	.setname = no_cm_setname,
+	.getname = no_cm_getname,
+	.getpeer = ucm_no_cm_getpeer,
+	.connect = ucm_no_cm_connect,
+	.listen = ucm_no_cm_listen,
+	.accept = ucm_no_cm_accept,
+	.reject = ucm_no_cm_reject,
+	.shutdown = ucm_no_cm_shutdown,
+	.join = ucm_no_cm_join,
+};
+/* clang-format on */
 
 struct fi_ops_msg ucm_no_msg_ops = {
 	.size = sizeof(struct fi_ops_msg),
