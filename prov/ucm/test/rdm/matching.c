@@ -192,7 +192,7 @@ Test(matching, past_the_limit_data_stays_with_the_sender_and_nothing_deadlocks)
 
 Test(matching, a_sender_that_was_warned_offers_until_there_is_room_again)
 {
-	b.config.unexpected_max = 20000;
+	b.config.unexpected_max = UCM_RDM_DEFAULT_EAGER_SIZE + 4000;
 	restart(&b);
 	for (int i = 0; i < 20; i++) {
 		inject(&a, &b, 0, 3000);
