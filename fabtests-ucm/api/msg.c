@@ -351,7 +351,8 @@ TEST(a_message_too_long_ends_the_connection_once, .on = BOTH)
 	pair_close(&p);
 }
 
-/* The Soft-RoCE of Linux 6.12 reports even the request at fault as flushed; that of 6.1 does not.
+/*
+ * The Soft-RoCE of Linux 6.12 reports even the request at fault as flushed; that of 6.1 does not.
  */
 static bool driver_hides_local_errors(void)
 {

@@ -1,5 +1,6 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
-/* Native and plain names as programs mix them, wildcard listeners, and the UDP ports behind them.
+/*
+ * Native and plain names as programs mix them, wildcard listeners, and the UDP ports behind them.
  */
 #include <sched.h>
 #include <signal.h>

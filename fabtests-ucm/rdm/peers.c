@@ -158,7 +158,8 @@ TEST(a_child_does_not_make_its_dead_parent_look_stopped, .env = KEEPALIVE, .conc
 	side_close(&side);
 }
 
-/* Has the port that the parent names, tells it that, and receives one message, whose data it tells.
+/*
+ * Has the port that the parent names, tells it that, and receives one message, whose data it tells.
  */
 static void plain_server(struct peer *parent)
 {
@@ -210,7 +211,8 @@ TEST(a_restarted_peer_gets_none_of_its_predecessors_messages, .env = KEEPALIVE, 
 	side_close(&side);
 }
 
-/* Injects more than a first window holds, and leaves at once, closing only if the parent says so.
+/*
+ * Injects more than a first window holds, and leaves at once, closing only if the parent says so.
  */
 static void last_words(struct peer *parent)
 {

@@ -5,8 +5,7 @@
  *
  * An application thread that runs the agent gets a lease on the CM QP: it need not arm the QP, nor
  * tell anyone when it stops calling. The progress thread sleeps on an alarm until the lease ends.
- * A
- * thread that is asleep on the CM QP holds the lease for as long as it sleeps. During a burst of
+ * A thread that is asleep on the CM QP holds the lease for as long as it sleeps. During a burst of
  * calls, datagrams are batched so that one post carries several.
  */
 #ifndef UCM_AGENT_LEASE_H

@@ -80,7 +80,8 @@ static void queue_notice(struct ucm_rdm *rdm, struct rdm_channel *channel,
 	ucm_rdm_channel_wait(rdm, channel, RDM_WAIT_FLUSH);
 }
 
-/* What was on its way by the old path goes again by the new one, so nothing waits for the switch.
+/*
+ * What was on its way by the old path goes again by the new one, so nothing waits for the switch.
  */
 static void switch_path(struct ucm_rdm *rdm, struct rdm_peer *peer, bool connected)
 {
@@ -197,7 +198,8 @@ void ucm_rdm_conn_settle(struct ucm_rdm *rdm, struct rdm_channel *channel)
 		fail(rdm, channel->peer, 0, true);
 }
 
-/* No message pays for this: use is read from the sequence numbers. Returns whether there was any.
+/*
+ * No message pays for this: use is read from the sequence numbers. Returns whether there was any.
  */
 static bool note_use(struct ucm_rdm *rdm, struct rdm_conn *conn, uint64_t now)
 {

@@ -349,7 +349,8 @@ struct ucm_rdm_actions {
 	 * - Any other is the host's, from finding the route.
 	 */
 	void (*ended)(void *host, struct ucm_rdm_peer *peer, int err, size_t lost);
-	/* The peer is about to be freed. It has no route or probe outstanding, except in destroy.
+	/*
+	 * The peer is about to be freed. It has no route or probe outstanding, except in destroy.
 	 */
 	void (*peer_close)(void *host, struct ucm_rdm_peer *peer);
 

@@ -138,7 +138,8 @@ static bool take_stranger(struct ucm_rdm *rdm, struct rdm_peer *peer, const void
 		return false;
 	}
 	if (peer->remote.key) {
-		/* Incarnations have no order. A ping draws a RESET if ours is the one that ended.
+		/*
+		 * Incarnations have no order. A ping draws a RESET if ours is the one that ended.
 		 */
 		rdm_count(rdm, drop_stale);
 		if (ucm_rdm_channel_get(rdm, peer))

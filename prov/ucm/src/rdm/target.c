@@ -123,7 +123,8 @@ static void conclude(struct ucm_rdm *rdm, struct rdm_channel *channel, struct rd
 	}
 }
 
-/* The buffer of an atomic has the fetched values, the operand and those to compare, this far apart.
+/*
+ * The buffer of an atomic has the fetched values, the operand and those to compare, this far apart.
  */
 static size_t stride_of(uint64_t len)
 {

@@ -44,7 +44,8 @@ int ucm_dev_refresh(struct ucm_dev *dev);
 void ucm_dev_snapshot(struct ucm_dev *dev, struct ucm_port *port);
 struct ibv_port_attr ucm_dev_port_attr(struct ucm_dev *dev);
 uint16_t ucm_dev_pkey_index(struct ucm_dev *dev);
-/* The completion vector of the provider's own CQs. It spreads the interrupts of a host's processes.
+/*
+ * The completion vector of the provider's own CQs. It spreads the interrupts of a host's processes.
  */
 int ucm_dev_comp_vector(const struct ucm_dev *dev);
 /* As ucm_port_name(). */

@@ -14,7 +14,8 @@ static inline uint64_t ucm_rdm_cookie(uint64_t flags, fi_addr_t addr)
 	return flags | addr << 32;
 }
 
-/* Writes the entry of a peek or a discard, for which one was reserved. @message is NULL for none.
+/*
+ * Writes the entry of a peek or a discard, for which one was reserved. @message is NULL for none.
  */
 void ucm_rdm_report_peek(struct ucm_rdm_ep *ep, const struct ucm_rdm_recv *recv,
                          const struct ucm_rdm_message *message);

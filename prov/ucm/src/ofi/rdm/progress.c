@@ -8,7 +8,8 @@
 #include "ofi/rdm/route.h"
 #include "util/os.h"
 
-/* While packets keep coming on one path, the other and the clock are read once in this many polls.
+/*
+ * While packets keep coming on one path, the other and the clock are read once in this many polls.
  */
 #define POLLS_PER_ROUND 8
 /* The thread gives the lock up after this many batches, so that a flood cannot keep it. */

@@ -159,7 +159,8 @@ void ucm_rdm_thread_stop(struct ucm_rdm_ep *ep)
 	pthread_join(ep->thread.id, NULL);
 }
 
-/* exit() may come from a signal handler on a thread that holds any lock, so every wait has a limit.
+/*
+ * exit() may come from a signal handler on a thread that holds any lock, so every wait has a limit.
  */
 void ucm_rdm_threads_unload(void)
 {

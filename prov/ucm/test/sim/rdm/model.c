@@ -1,5 +1,6 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
-/* What fi_msg(3), fi_tagged(3) and fi_cq(3) ask for, done the slow way, and the checks against it.
+/*
+ * What fi_msg(3), fi_tagged(3) and fi_cq(3) ask for, done the slow way, and the checks against it.
  */
 #include <errno.h>
 #include <inttypes.h>
@@ -345,7 +346,8 @@ void model_check_end(const struct world *world)
 
 		check(m->call.completed, "every send completes");
 		check(!m->receive || m->received, "every match completes");
-		/* A message stays in its session unless that ends, which calm allows only on close.
+		/*
+		 * A message stays in its session unless that ends, which calm allows only on close.
 		 */
 		if (owed && m->call.to->host.rdm && m->call.to->born <= m->call.first_sent &&
 		    (world->weather == CALM ||
