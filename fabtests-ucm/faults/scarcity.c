@@ -209,6 +209,11 @@ static void patch_library(const char *library, const struct import *imports, siz
 	CHECK(patch.done);
 }
 
+void replace_import(const char *name, void (*replacement)(void))
+{
+	patch_library("/libucm-fi.so", &(struct import){ name, replacement }, 1);
+}
+
 #define IMPORT(name)                                 \
 	{                                            \
 #name, (void (*)(void))scarce_##name \

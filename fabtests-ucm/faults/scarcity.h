@@ -17,4 +17,7 @@ bool scarcity_stop(void);
 /* Blocks of memory that the provider got since the start and that nobody has freed. */
 size_t scarcity_live_blocks(void);
 
+/* Sends the loaded provider's calls of the function @name to @replacement. */
+void replace_import(const char *name, void (*replacement)(void));
+
 #endif
