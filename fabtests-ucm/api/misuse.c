@@ -27,6 +27,7 @@ TEST(what_is_not_supported_says_so)
 	NOSYS(fi_wait_open(p.client.fabric, &(struct fi_wait_attr){ 0 }, &wait));
 	NOSYS(fi_poll_open(p.client.domain, &(struct fi_poll_attr){ 0 }, &poll));
 #pragma GCC diagnostic pop
+	NOSYS(fi_domain_bind(p.client.domain, &p.client.eq->fid, FI_REG_MR));
 	NOSYS(fi_cntr_open(p.client.domain, &(struct fi_cntr_attr){ 0 }, &cntr, NULL));
 	NOSYS(fi_stx_context(p.client.domain, p.client.info->tx_attr, &stx, NULL));
 	NOSYS(fi_scalable_ep(p.client.domain, p.client.info, &ep, NULL));

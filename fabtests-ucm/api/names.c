@@ -14,6 +14,7 @@
 #define PORT 4721
 #define SERVICE "4721"
 #define CLIENT_SERVICE "4722"
+#define CONTAINER_IP "192.0.2.9"
 
 static size_t format_size(uint32_t format)
 {
@@ -384,5 +385,27 @@ TEST(a_plain_name_is_never_that_of_another_namespace, .needs = NEED_ROOT | NEED_
 	OK(unshare(CLONE_NEWNET));
 	info = info_in_form(hints_for(FI_EP_MSG, server_adapter), ANY_IPV4, server_adapter, NULL);
 	CHECK(same_name(&loopback, info->src_addr));
+	fi_freeinfo(info);
+}
+
+static void remove_containers_address(void)
+{
+	shell("ip addr flush dev dum0 to " CONTAINER_IP);
+}
+
+/* The port lists the host's address first, and the namespace lists another network's first. */
+TEST(a_plain_name_is_the_gid_that_this_namespace_has, .restore = remove_containers_address)
+{
+	const struct name expected = ip_name(CONTAINER_IP, 0);
+	struct fi_info *info;
+
+	shell("ip addr add " CONTAINER_IP "/24 dev dum0 && "
+	      "until grep -qs ffff:c000:0209 /sys/class/infiniband/rxe0/ports/1/gids/[2-5]; do :; "
+	      "done");
+	OK(unshare(CLONE_NEWNET));
+	shell("ip link add eth0 up type dummy && ip addr add 203.0.113.1/24 dev eth0 && "
+	      "ip addr add " CONTAINER_IP "/24 dev eth0");
+	info = info_in_form(hints_for(FI_EP_MSG, server_adapter), ANY_IPV4, server_adapter, NULL);
+	CHECK(same_name(&expected, info->src_addr));
 	fi_freeinfo(info);
 }

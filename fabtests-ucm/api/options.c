@@ -114,6 +114,19 @@ TEST(a_plain_connect_cannot_take_a_peer_endpoint)
 	pair_close(&p);
 }
 
+TEST(peer_connect_to_itself_is_refused_as_incompatible)
+{
+	struct fid_ep *ep;
+	struct node node;
+
+	node_open(&node, client_adapter);
+	ep = peer_ep(&node);
+	dial_peer(ep, ep, "");
+	CHECK_EQ(expect_error(node.eq, FI_ECONNREFUSED, &ep->fid).cause, FI_UCM_CAUSE_INCOMPATIBLE);
+	CLOSE(ep);
+	node_close(&node);
+}
+
 TEST(peer_connect_to_a_peer_that_closes_instead, .on = BOTH)
 {
 	struct pair p;

@@ -234,6 +234,22 @@ TEST(shutdown_follows_the_last_shared_receive, .on = TWO, .concurrent = true)
 	pair_close(&pair);
 }
 
+TEST(shutdown_comes_although_the_last_wqe_event_does_not, .on = TWO, .needs = NEED_SOFT_ROCE,
+     .concurrent = true)
+{
+	struct fid_ep *srx;
+	struct pair pair;
+
+	shim_layer_add(&next)->query_device = query_as_mlx5;
+	pair_listen(&pair);
+	srx = connect_shared(&pair, DEPTH);
+	OK(fi_shutdown(pair.client_ep, 0));
+	expect_event(pair.server.eq, FI_SHUTDOWN, &pair.server_ep->fid);
+	pair_disconnect(&pair);
+	close_shared(srx);
+	pair_close(&pair);
+}
+
 static _Atomic uint32_t destroyed_qpns[OVER_CAP];
 static atomic_uint destroyed_count;
 
