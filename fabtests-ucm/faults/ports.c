@@ -171,20 +171,13 @@ TEST(removed_device_gives_errors, .on = TWO)
 
 static void agree_on_mtu(bool client_is_small)
 {
-	const size_t len = NODE_BUF_SIZE;
 	struct pair pair;
 
 	use_spares("ipv4");
 	shell("ip link set %s mtu 700",
 	      (client_is_small ? client_adapter : server_adapter)->netdev);
 	open_watched(&pair);
-	CHECK_EQ(data_qp(client_adapter).attr.path_mtu, IBV_MTU_512);
-	CHECK_EQ(data_qp(server_adapter).attr.path_mtu, IBV_MTU_512);
-	fill(pair.client.buf, len, 1);
-	start_recv(&pair.server, pair.server_ep, len, 1);
-	start_send(&pair.client, pair.client_ep, len, 2);
-	CHECK_EQ(expect_completion(pair.server.cq, CTX(1)).len, len);
-	CHECK(is_filled(pair.server.buf, len, 1));
+	check_path_mtu(&pair, IBV_MTU_512);
 	pair_close(&pair);
 }
 

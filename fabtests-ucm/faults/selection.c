@@ -257,13 +257,7 @@ static void expect_mtu(enum ibv_mtu mtu)
 
 	expect_datagram_limit((size_t)128 << mtu);
 	pair_open(&pair);
-	CHECK_EQ(data_qp(client_adapter).attr.path_mtu, mtu);
-	CHECK_EQ(data_qp(server_adapter).attr.path_mtu, mtu);
-	fill(pair.client.buf, NODE_BUF_SIZE, 1);
-	start_recv(&pair.server, pair.server_ep, NODE_BUF_SIZE, 1);
-	start_send(&pair.client, pair.client_ep, NODE_BUF_SIZE, 2);
-	expect_completion(pair.server.cq, CTX(1));
-	CHECK(is_filled(pair.server.buf, NODE_BUF_SIZE, 1));
+	check_path_mtu(&pair, mtu);
 	pair_close(&pair);
 }
 

@@ -235,6 +235,19 @@ struct shim_qp data_qp(const struct adapter *adapter)
 	return seen;
 }
 
+void check_path_mtu(struct pair *pair, enum ibv_mtu mtu)
+{
+	const size_t len = NODE_BUF_SIZE;
+
+	CHECK_EQ(data_qp(client_adapter).attr.path_mtu, mtu);
+	CHECK_EQ(data_qp(server_adapter).attr.path_mtu, mtu);
+	fill(pair->client.buf, len, 1);
+	start_recv(&pair->server, pair->server_ep, len, 1);
+	start_send(&pair->client, pair->client_ep, len, 2);
+	CHECK_EQ(expect_completion(pair->server.cq, CTX(1)).len, len);
+	CHECK(is_filled(pair->server.buf, len, 1));
+}
+
 void force_qp_error(struct ibv_qp *qp)
 {
 	CHECK(qp);

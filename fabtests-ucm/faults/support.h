@@ -60,6 +60,8 @@ void expect_one_shutdown(const struct node *node, const struct fid_ep *ep);
 void pair_cycle(struct pair *pair);
 /* The tap's record of the data QP that was connected last on @adapter. */
 struct shim_qp data_qp(const struct adapter *adapter);
+/* Both QPs of the connected pair have @mtu, and a message of many packets arrives whole. */
+void check_path_mtu(struct pair *pair, enum ibv_mtu mtu);
 void force_qp_error(struct ibv_qp *qp);
 
 #endif
