@@ -11,11 +11,18 @@ from table import Line, Row
 
 MB = 1e6 / 2**20
 SYMBOLS = "/proc/kallsyms"
-LAUNCH = "--allow-run-as-root --oversubscribe --bind-to none --mca btl self --mca osc pt2pt"
+LAUNCH = "--allow-run-as-root --oversubscribe --bind-to none --mca btl self"
 OFI = "--mca pml cm --mca mtl ofi --mca mtl_ofi_provider_include {}"
 UCX = "--mca pml ucx --mca pml_ucx_tls any --mca pml_ucx_devices any"
 NATIVE = (("FI_UCM_RDM", "native"),)
 NO_RC = NATIVE + (("FI_UCM_RDM_CONNECTIONS", "0"),)
+
+
+def launcher(rig: Rig, program: str) -> list[str]:
+    """Open MPI 5 has a prefix of its own, with libfabric 2.x and a newer UCX."""
+    if program.endswith("_open_mpi_5"):
+        return [needed(rig.programs.parent / "mpi/open-mpi-5-prefix/bin/mpirun")]
+    return [needed("mpirun.openmpi"), "--mca", "osc", "pt2pt"]
 
 
 def mpirun(rig: Rig, run: Run, ranks: int, program: str, *arguments: str) -> dict[str, float]:
@@ -28,13 +35,17 @@ def mpirun(rig: Rig, run: Run, ranks: int, program: str, *arguments: str) -> dic
     flags += f" --mca mpi_yield_when_idle {int(ranks > 2)}"
     environment = rig.env(run, FI_UCM_DEVICE=adapter, FI_VERBS_DEVICE_NAME=adapter,
                           UCX_NET_DEVICES=f"{adapter}:1", UCX_UD_VERBS_ETH_DGID_CHECK="n")
-    return figures(execute(environment + [needed("mpirun.openmpi"), *flags.split(),
+    return figures(execute(environment + [*launcher(rig, program), *flags.split(),
                                           needed(rig.programs / program), *arguments]))
 
 
-def job(rig: Rig, run: Run) -> dict[str, float]:
+def job(rig: Rig, run: Run, program: str = "mpi_job") -> dict[str, float]:
     with tempfile.NamedTemporaryFile() as shared:
-        return mpirun(rig, run, run.count, "mpi_job", shared.name, *run.arguments.split())
+        return mpirun(rig, run, run.count, program, shared.name, *run.arguments.split())
+
+
+def job_5(rig: Rig, run: Run) -> dict[str, float]:
+    return job(rig, run, "mpi_job_open_mpi_5")
 
 
 def pair(rig: Rig, run: Run) -> dict[str, float]:
@@ -59,6 +70,14 @@ def beside_all(title: str, figure: str, run: Run, gain: Optional[float] = 1,
              Line("  UCX", figure, run, ucx(run), gain=ucx_gain),
              Line("  UCX on UD", figure, run, ucx_ud(run), gain=ucx_gain)]
     return lines if with_ud else lines[:2]
+
+
+def whole_job(run: Run) -> list[Line]:
+    return [*beside_all("first exchange", "first_us", run, gain=30),
+            *beside_all("with MPI_Init", "start_us", run),
+            *beside_all("whole job", "whole_us", run),
+            *beside_all("one step", "step_us", run, None, None),
+            *beside_all("locked memory", "locked_mib", run, None, None)]
 
 
 START = Run("ucm", "start", 16, method=job, settings=NATIVE)
@@ -87,6 +106,16 @@ UD_STREAM = native("stream", 10000, settings=NO_RC)
 TAGGED = native("latency -g", 3000)
 STEPS = native("steps -g", 256, method="callgrind")
 
+# The rows that are drawn, with the titles of their panels.
+JOB_PANELS = {"mpi-job-5": "Open MPI 5, libfabric 2.x", "mpi-job": "Open MPI 4.1, libfabric 1.17"}
+
+
+def transport(run: Run) -> str:
+    if run.provider == "ucx":
+        return "UCX on UD" if run == ucx_ud(run) else "UCX"
+    return "verbs;ofi_rxm" if run.provider == "verbs" else run.provider
+
+
 RDM_ROWS = {
     "mpi": Row("the start of 16 Open MPI ranks", [
         *beside_all("first exchange", "first_us", START, gain=30),
@@ -102,11 +131,10 @@ RDM_ROWS = {
         for title, figure in (("first exchange", "first_us"), ("a later one", "second_us"),
                               ("locked memory of a rank", "locked_mib"))
     ], rounds=1),
-    "mpi-job": Row("16 ranks: an all-to-all, then 200 steps of halo exchange and allreduce", [
-        *beside_all("whole job", "whole_us", WHOLE),
-        *beside_all("one step", "step_us", WHOLE, None, None),
-        *beside_all("locked memory", "locked_mib", WHOLE, None, None),
-    ]),
+    "mpi-job": Row("16 ranks: an all-to-all, then 200 steps of halo exchange and allreduce",
+                   whole_job(WHOLE), rounds=5),
+    "mpi-job-5": Row("the same on Open MPI 5 and libfabric 2.x",
+                     whole_job(replace(WHOLE, method=job_5)), rounds=5),
     "mpi-held": Row("what ranks hold after 100 such steps", [
         # Four neighbours, and two reduction partners that are not among them.
         Line("RC QPs of 16 ranks", "rc_qps", SETTLED, limit=16 * 6),
