@@ -332,16 +332,14 @@ static size_t heap_in_use(void)
 	return heap.uordblks + heap.hblkhd;
 }
 
-/*
- * Sends one message to each of the next N peers, and returns the heap once they are idle. They go
- * at once, so that the first N leave the free lists as full as the second will.
- */
+/* Sends one message to each of the next N peers, and returns the heap once they are idle. */
 static size_t peers_greet(void)
 {
-	for (unsigned int i = 0; i < opt.count; i++, path.peer++, path.sends_pending++)
+	for (unsigned int i = 0; i < opt.count; i++, path.peer++) {
 		CHECK(fi_send(path.ep, path.tx_buffer, opt.size, path.desc, path.peer, NULL));
-	while (path.sends_pending)
-		spin();
+		for (path.sends_pending++; path.sends_pending;)
+			spin();
+	}
 	for (const double until = now_us() + IDLE_MS * 1e3; now_us() < until; sleep_ms(1))
 		progress();
 	return heap_in_use();

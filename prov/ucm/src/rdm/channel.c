@@ -89,7 +89,7 @@ void ucm_rdm_channel_slow_down(struct ucm_rdm *rdm, struct rdm_channel *channel,
 
 struct rdm_channel *ucm_rdm_channel_new(struct ucm_rdm *rdm, struct rdm_peer *peer)
 {
-	struct rdm_channel *channel = ucm_free_list_get(&rdm->free_channels, sizeof(*channel));
+	struct rdm_channel *channel = malloc(sizeof(*channel));
 	uint64_t now;
 
 	if (!channel)
@@ -144,7 +144,7 @@ void ucm_rdm_channel_free(struct ucm_rdm *rdm, struct rdm_channel *channel)
 	rdm->channels--;
 	rdm->unresolved -= peer->placeholder;
 	peer->channel = NULL;
-	ucm_free_list_put(&rdm->free_channels, channel);
+	free(channel);
 	ucm_rdm_peer_release(rdm, peer);
 	if (peer->placeholder)
 		ucm_rdm_peer_trace(rdm, peer);

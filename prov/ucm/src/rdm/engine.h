@@ -352,7 +352,6 @@ struct ucm_rdm {
 	TAILQ_HEAD(, rdm_channel) waiting[RDM_WAITS];
 	struct ucm_free_list free_sends;
 	struct ucm_free_list free_recvs;
-	struct ucm_free_list free_channels;
 
 	struct rdm_peer **slots;
 	uint32_t slot_count;

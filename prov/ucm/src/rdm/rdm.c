@@ -127,7 +127,6 @@ void ucm_rdm_destroy(struct ucm_rdm *rdm)
 	ucm_queues_destroy(&rdm->inbound_queues);
 	ucm_free_list_destroy(&rdm->free_sends);
 	ucm_free_list_destroy(&rdm->free_recvs);
-	ucm_free_list_destroy(&rdm->free_channels);
 	free(rdm);
 }
 
