@@ -445,7 +445,7 @@ void ucm_rdm_transmit(struct ucm_rdm *rdm, struct rdm_channel *channel)
 }
 
 /* Peers that waited for the cap go first, or those with a stream under way would starve them. */
-void ucm_rdm_flush(struct ucm_rdm *rdm)
+static __attribute__((noinline)) void flush(struct ucm_rdm *rdm)
 {
 	struct rdm_channel *channel;
 	enum rdm_wait wait;
@@ -463,4 +463,12 @@ void ucm_rdm_flush(struct ucm_rdm *rdm)
 			return;
 		ucm_rdm_channel_unwait(rdm, channel, wait);
 	} while (transmit(rdm, channel));
+}
+
+void ucm_rdm_flush(struct ucm_rdm *rdm)
+{
+	if (!TAILQ_EMPTY(&rdm->waiting[RDM_WAIT_FLUSH]) ||
+	    !TAILQ_EMPTY(&rdm->waiting[RDM_WAIT_FLIGHT]) ||
+	    !TAILQ_EMPTY(&rdm->waiting[RDM_WAIT_CONN]))
+		flush(rdm);
 }

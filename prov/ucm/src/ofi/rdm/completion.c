@@ -12,8 +12,8 @@
 _Static_assert((ENTRY_FLAGS | FI_COMPLETION | FI_MULTI_RECV) <= UINT32_MAX,
                "the flags fit a cookie");
 
-static __attribute__((cold)) void transmit_fail(struct ucm_rdm_ep *ep, void *context,
-                                                uint64_t cookie, int err)
+static __attribute__((cold, noinline)) void transmit_fail(struct ucm_rdm_ep *ep, void *context,
+                                                          uint64_t cookie, int err)
 {
 	struct ucm_addr name;
 	const bool named = !ucm_av_name(ep->av, cookie >> 32, &name);
@@ -57,7 +57,7 @@ static inline struct ucm_wr *message_write(struct ucm_rdm_ep *ep, void *context,
 }
 
 /* For an entry that no operation has reserved. The CQ's next read reports the loss of one. */
-static bool extra_reserve(struct ucm_rdm_ep *ep)
+static __attribute__((noinline)) bool extra_reserve(struct ucm_rdm_ep *ep)
 {
 	if (ucm_cq_reserve(&ep->rx))
 		return true;
@@ -66,8 +66,9 @@ static bool extra_reserve(struct ucm_rdm_ep *ep)
 	return false;
 }
 
-static __attribute__((cold)) void receive_fail(const struct ucm_rdm_ep *ep, struct ucm_wr *entry,
-                                               const struct ucm_rdm_completion *completion)
+static __attribute__((cold, noinline)) void
+receive_fail(const struct ucm_rdm_ep *ep, struct ucm_wr *entry,
+             const struct ucm_rdm_completion *completion)
 {
 	const bool truncated = completion->err == -EMSGSIZE;
 	struct ucm_addr name = { 0 };

@@ -24,8 +24,9 @@ struct ucm_rdm_conn {
 	/* Under the endpoint's lock. */
 	struct ucm_rdm_peer *peer; /* while the engine knows the connection */
 	bool up;                   /* qp can send, and is the data path's to use */
-	uint32_t id;               /* its slot and a serial number; 0 if it has no slot */
-	uint32_t sent;             /* these two count work requests for ever */
+	bool post_failed; /* a request will never complete, so those after it count for nothing */
+	uint32_t id;      /* its slot and a serial number; 0 if it has no slot */
+	uint32_t sent;    /* these two count work requests for ever */
 	uint32_t completed;
 	uint32_t buffers;
 	struct ibv_send_wr wr;

@@ -61,8 +61,10 @@ static inline void post(struct ucm_rdm_conn *conn, enum ibv_wr_opcode opcode, un
 	conn->wr.wr_id = (uint64_t)++conn->sent << 32 | conn->id << 1;
 	conn->wr.opcode = opcode;
 	conn->wr.send_flags = flags;
-	if (ibv_post_send(conn->qp.qp, &conn->wr, &bad))
+	if (ibv_post_send(conn->qp.qp, &conn->wr, &bad)) {
+		conn->post_failed = true;
 		ucm_rdm_conn_fail(conn, -EIO);
+	}
 }
 
 static bool queue_is_full(const struct ucm_rdm_conn *conn)
@@ -184,7 +186,7 @@ static __attribute__((noinline)) void send_complete(struct ucm_rdm_ep *ep, const
 	const uint32_t id = (uint32_t)wc->wr_id >> 1;
 	struct ucm_rdm_conn *conn = ep->conns.slots[ucm_rdm_conn_slot(id)];
 
-	if (!conn || conn->id != id || !conn->up)
+	if (!conn || conn->id != id || !conn->up || conn->post_failed)
 		return;
 	if (wc->status != IBV_WC_SUCCESS) {
 		if (wc->status != IBV_WC_WR_FLUSH_ERR)
@@ -195,8 +197,9 @@ static __attribute__((noinline)) void send_complete(struct ucm_rdm_ep *ep, const
 	/* The agent need not ping a peer whose adapter answers. */
 	if (conn->agent_conn.activity)
 		atomic_store_explicit(conn->agent_conn.activity, true, memory_order_relaxed);
-	while (conn->up && conn->completed != (uint32_t)(wc->wr_id >> 32))
-		work_retire(conn, true);
+	/* The requests before it were unsignalled, and those hold nothing. */
+	conn->completed = (uint32_t)(wc->wr_id >> 32) - 1;
+	work_retire(conn, true);
 }
 
 int ucm_rdm_conns_poll(struct ucm_rdm_ep *ep)
