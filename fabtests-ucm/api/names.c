@@ -394,10 +394,12 @@ static void remove_containers_address(void)
 }
 
 /* The port lists the host's address first, and the namespace lists another network's first. */
-TEST(a_plain_name_is_the_gid_that_this_namespace_has, .restore = remove_containers_address)
+TEST(names_have_the_gid_that_this_namespace_has, .restore = remove_containers_address)
 {
 	const struct name expected = ip_name(CONTAINER_IP, 0);
+	struct station station;
 	struct fi_info *info;
+	char text[128];
 
 	shell("ip addr add " CONTAINER_IP "/24 dev dum0 && "
 	      "until grep -qs ffff:c000:0209 /sys/class/infiniband/rxe0/ports/1/gids/[2-5]; do :; "
@@ -408,4 +410,8 @@ TEST(a_plain_name_is_the_gid_that_this_namespace_has, .restore = remove_containe
 	info = info_in_form(hints_for(FI_EP_MSG, server_adapter), ANY_IPV4, server_adapter, NULL);
 	CHECK(same_name(&expected, info->src_addr));
 	fi_freeinfo(info);
+	station_open(&station, server_adapter);
+	fi_av_straddr(station.av, &station.name, text, &(size_t){ sizeof(text) });
+	CHECK(strstr(text, "ucm://[::ffff:" CONTAINER_IP "]"));
+	station_close(&station);
 }

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
-/* The host's IP addresses and name service. Only programs that use plain names come here. */
+/* The host's IP addresses and name service. */
 #ifndef UCM_UTIL_HOST_H
 #define UCM_UTIL_HOST_H
 

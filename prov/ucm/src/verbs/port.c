@@ -9,6 +9,7 @@
 
 #include "base/macros.h"
 #include "util/errors.h"
+#include "util/host.h"
 #include "util/lock.h"
 #include "util/log.h"
 #include "util/settings.h"
@@ -137,6 +138,37 @@ static int gids_query(struct ibv_context *context, uint8_t number, struct ucm_po
 }
 
 /*
+ * A RoCE port also lists the addresses of other network namespaces. Among the GIDs of the best
+ * kind, this puts first one that this namespace has.
+ */
+static int gids_prefer_own(struct ucm_port_state *state)
+{
+	struct ucm_gid *gids = state->gids;
+	struct ucm_host_ips host;
+	size_t best = 0, own = 0;
+	int err;
+
+	while (best < state->gid_count &&
+	       gid_rank(gids[best].type, gids[best].raw) == gid_rank(gids->type, gids->raw))
+		best++;
+	if (best < 2 || ucm_port_routes_by_lid(state))
+		return 0;
+	err = ucm_host_list(&host);
+	if (err)
+		return err;
+	while (own < best && !ucm_host_find(&host, gids[own].raw))
+		own++;
+	free(host.ips);
+	if (own < best) {
+		const struct ucm_gid first = gids[own];
+
+		memmove(gids + 1, gids, own * sizeof(*gids));
+		gids[0] = first;
+	}
+	return 0;
+}
+
+/*
  * Two limited members of a partition cannot talk to each other.
  * Index 0 is the partition that the subnet manager means the port to use; IPoIB takes it too.
  */
@@ -230,6 +262,8 @@ int ucm_port_query(struct ibv_context *context, uint8_t number, struct ucm_port_
 		return ucm_verbs_error("ibv_query_port", err);
 	settings_apply(device, number, state);
 	err = gids_query(context, number, state);
+	if (!err)
+		err = gids_prefer_own(state);
 	if (err)
 		return err;
 	if (state->excluded && state->gid_count &&
