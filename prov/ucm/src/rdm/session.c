@@ -133,7 +133,14 @@ static void begin(struct ucm_rdm *rdm, struct rdm_peer *peer, const void *from,
 static bool take_stranger(struct ucm_rdm *rdm, struct rdm_peer *peer, const void *from,
                           const struct ucm_rdm_packet *packet)
 {
-	if (packet->src.key == peer->ended_key || (rdm->closing && !peer->channel)) {
+	const bool unwanted = rdm->closing && !peer->channel;
+
+	/* A placeholder's sends may be for this peer, and must not join a reset session. */
+	if (unwanted && rdm->unresolved) {
+		rdm_count(rdm, drop_stale);
+		return false;
+	}
+	if (unwanted || packet->src.key == peer->ended_key) {
 		refuse(rdm, peer, packet);
 		return false;
 	}

@@ -201,6 +201,26 @@ Test(sessions, closing_waits_for_a_name_that_is_being_resolved)
 	cr_assert(ucm_rdm_closed(a.host.rdm) && counted(b, messages_unexpected) == 1);
 }
 
+Test(sessions, closing_does_not_reset_a_peer_that_a_name_may_turn_out_to_be)
+{
+	struct ucm_rdm_peer *placeholder;
+
+	cr_assert_eq(ucm_rdm_peer_get(a.host.rdm, NULL, &placeholder), 0);
+	send_to(&a, placeholder, 0, 8, UCM_RDM_INJECT_COMPLETE, NULL);
+	ucm_rdm_close(a.host.rdm);
+	/* The first packet of b comes before the name is resolved, and the second after. */
+	inject(&b, &a, 0, 8);
+	run_for(RIG_DELAY / 2);
+	inject(&b, &a, 0, 8);
+	run_for(RIG_DELAY * 3 / 4);
+	a.lose = 0x1;
+	cr_assert_eq(ucm_rdm_peer_move(a.host.rdm, placeholder, peer_of(&a, &b)), 0);
+	ucm_rdm_flush(a.host.rdm);
+	run_for(UCM_SECOND);
+	cr_assert(ucm_rdm_closed(a.host.rdm));
+	cr_assert(!a.lost && counted(b, messages_unexpected) == 1);
+}
+
 Test(sessions, closing_makes_up_for_a_lost_last_acknowledgement)
 {
 	struct op send = { 0 };
