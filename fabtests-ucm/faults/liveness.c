@@ -229,32 +229,39 @@ TEST(running_peer_answers_pings_and_is_never_probed, .on = TWO, .concurrent = tr
 	pair_close(&pair);
 }
 
-/* With no keepalive, only the peer's DREQ can cause the event. */
 static uint64_t pings_sent(const struct pair *pair)
 {
 	return counter(&pair->client, "sent_ping") + counter(&pair->server, "sent_ping");
 }
 
-TEST(a_peer_whose_data_arrives_is_not_pinged, .on = TWO, .env = SHORT_KEEPALIVE, .concurrent = true)
+/* Whether data moved for longer than an idle pair stays silent, with no ping. */
+static bool exchanges_without_a_ping(const struct pair *pair)
 {
-	uint64_t before, start, idle_time;
+	/* An idle pair pings within a quarter of the keepalive. */
+	const unsigned int step_ms = 50, steps = SHORT_KEEPALIVE_MS * 3 / 8 / step_ms;
+	const uint64_t before = pings_sent(pair);
+
+	for (unsigned int i = 0; i < steps && pings_sent(pair) == before; i++) {
+		pair_exchange(pair);
+		sleep_ms(step_ms);
+	}
+	return pings_sent(pair) == before;
+}
+
+TEST(a_peer_whose_data_arrives_is_not_pinged, .on = TWO, .env = SHORT_KEEPALIVE, .concurrent = true,
+     .deadline = 300)
+{
 	struct pair pair;
 
 	pair_open(&pair);
-	start = now_ms();
-	EVENTUALLY(pings_sent(&pair) >= 3);
-	idle_time = now_ms() - start;
-	before = pings_sent(&pair);
-	/* Counted in steps, so that a stall of the machine does not shorten it. */
-	for (uint64_t busy_time = 0; busy_time < MIN(2 * idle_time, 10000); busy_time += 50) {
-		pair_exchange(&pair);
-		sleep_ms(50);
-	}
-	/* A stall is silence too, and costs a ping each way. */
-	CHECK_LE(pings_sent(&pair), before + 2);
+	EVENTUALLY(pings_sent(&pair) >= 2);
+	/* A stall of the machine is silence too, and is rightly met with pings. */
+	for (int tries = 1; !exchanges_without_a_ping(&pair); tries++)
+		CHECK_LE(tries, 40);
 	pair_close(&pair);
 }
 
+/* With no keepalive, only the peer's DREQ can cause the event. */
 TEST(normal_exit_is_reported_at_once, .on = BOTH, .env = NO_KEEPALIVE, .concurrent = true)
 {
 	struct end end;

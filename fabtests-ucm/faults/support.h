@@ -12,6 +12,7 @@
  * machine. So this is the least that suits a test in which a connection must survive.
  */
 #define SHORT_KEEPALIVE "FI_UCM_KEEPALIVE=8000"
+#define SHORT_KEEPALIVE_MS 8000U
 #define NO_KEEPALIVE "FI_UCM_KEEPALIVE=0"
 
 /* Puts the test's two sides on new adapters; remove_spares() must be its restore function. */
