@@ -213,7 +213,7 @@ TEST(rxd_messages, .on = BOTH)
 }
 
 /*
- * Side @first dials, and the other dials before it has looked at its queue. Then only side
+ * Side @first connects, and the other does before it has looked at its queue. Then only side
  * @eager turns for a while. Directed receives prove that each recognises the other's address.
  */
 static void cross(uint32_t addr_format, int first, int eager)

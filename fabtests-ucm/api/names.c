@@ -327,7 +327,7 @@ static void wildcard_close(struct wildcard *w)
 	fi_freeinfo(w->node.info);
 }
 
-/* Dials @ip from @from, and moves data through the domain that the request names. */
+/* Connects to @ip from @from, and moves data through the domain that the request names. */
 static void wildcard_expect(const struct wildcard *w, const struct adapter *from, const char *ip,
                             const char *domain)
 {

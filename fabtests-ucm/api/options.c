@@ -19,7 +19,7 @@ static struct fid_ep *peer_ep(const struct node *node)
 	return ep;
 }
 
-static void dial_peer(struct fid_ep *ep, struct fid_ep *other, const char *data)
+static void connect_peer(struct fid_ep *ep, struct fid_ep *other, const char *data)
 {
 	const struct name name = name_of(&other->fid);
 
@@ -41,14 +41,14 @@ static void connect_peers(struct pair *p, bool client_first, unsigned int gap_ms
 	/* Posted before the handshake, so it proves that the QP is the same afterwards. */
 	start_recv(&p->server, p->server_ep, 8, 1);
 	if (client_first)
-		dial_peer(p->client_ep, p->server_ep, "from the client");
+		connect_peer(p->client_ep, p->server_ep, "from the client");
 	else
-		dial_peer(p->server_ep, p->client_ep, "server");
+		connect_peer(p->server_ep, p->client_ep, "server");
 	sleep_ms(gap_ms);
 	if (client_first)
-		dial_peer(p->server_ep, p->client_ep, "server");
+		connect_peer(p->server_ep, p->client_ep, "server");
 	else
-		dial_peer(p->client_ep, p->server_ep, "from the client");
+		connect_peer(p->client_ep, p->server_ep, "from the client");
 
 	expect_peer(&p->client, p->client_ep, "server");
 	expect_peer(&p->server, p->server_ep, "from the client");
@@ -121,7 +121,7 @@ TEST(peer_connect_to_itself_is_refused_as_incompatible)
 
 	node_open(&node, client_adapter);
 	ep = peer_ep(&node);
-	dial_peer(ep, ep, "");
+	connect_peer(ep, ep, "");
 	CHECK_EQ(expect_error(node.eq, FI_ECONNREFUSED, &ep->fid).cause, FI_UCM_CAUSE_INCOMPATIBLE);
 	CLOSE(ep);
 	node_close(&node);
@@ -134,7 +134,7 @@ TEST(peer_connect_to_a_peer_that_closes_instead, .on = BOTH)
 	pair_listen(&p);
 	p.client_ep = peer_ep(&p.client);
 	p.server_ep = peer_ep(&p.server);
-	dial_peer(p.client_ep, p.server_ep, "");
+	connect_peer(p.client_ep, p.server_ep, "");
 	await_cm_traffic();
 	check_no_event(p.client.eq);
 	CLOSE(p.server_ep);

@@ -19,37 +19,37 @@ static struct fi_info *client_info(enum fi_ep_type type, const char *host)
 	return info_for(hints_for(type, client_adapter), host, SERVICE, 0);
 }
 
-static void listen_at(struct pair *p, const char *bound, const char *dialled)
+static void listen_at(struct pair *p, const char *bound, const char *target)
 {
 	memset(p, 0, sizeof(*p));
 	node_open_info(&p->server, server_info(FI_EP_MSG, bound));
-	node_open_info(&p->client, client_info(FI_EP_MSG, dialled));
+	node_open_info(&p->client, client_info(FI_EP_MSG, target));
 	p->pep = listen_on(&p->server, &p->name);
 	CHECK_EQ(ntohs(p->name.in.sin_port), PORT);
 	p->name.len = p->client.info->dest_addrlen;
 	memcpy(&p->name.sa, p->client.info->dest_addr, p->name.len);
 }
 
-static void connect_by_host(const char *bound, const char *dialled)
+static void connect_by_host(const char *bound, const char *target)
 {
 	struct pair p;
 
-	listen_at(&p, bound, dialled);
+	listen_at(&p, bound, target);
 	pair_connect(&p);
 	pair_exchange(&p);
 	pair_close(&p);
 }
 
-static void send_by_host(const char *bound, const char *dialled)
+static void send_by_host(const char *bound, const char *target)
 {
 	struct station client, server;
 	fi_addr_t addr;
 
 	station_open_info(&server, server_info(FI_EP_DGRAM, bound));
-	station_open_info(&client, client_info(FI_EP_DGRAM, dialled));
+	station_open_info(&client, client_info(FI_EP_DGRAM, target));
 	deliver(&client, av_add(client.av, client.node.info->dest_addr), &server);
 	deliver(&server, av_add(server.av, &client.name), &client);
-	CHECK_EQ(fi_av_insertsvc(client.av, dialled, SERVICE, &addr, 0, NULL), 1);
+	CHECK_EQ(fi_av_insertsvc(client.av, target, SERVICE, &addr, 0, NULL), 1);
 	deliver(&client, addr, &server);
 	station_close(&client);
 	station_close(&server);

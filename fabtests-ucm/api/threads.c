@@ -109,7 +109,7 @@ static struct fid_ep *open_with_receives(const struct node *node, struct fi_info
 	return ep;
 }
 
-static void dial(struct slot *slot)
+static void reconnect(struct slot *slot)
 {
 	struct fid_ep *ep = open_with_receives(&p.client, NULL);
 
@@ -193,7 +193,7 @@ static void *call_at_random(void *seed)
 		const unsigned int choice = pick(seed, 100);
 
 		if (choice < 4 && !side)
-			dial(slot);
+			reconnect(slot);
 		else if (choice == 4)
 			replace(slot, NULL);
 		else if (choice == 5)

@@ -136,7 +136,7 @@ static void present_mixed_host(void)
 	top->query_gid_table = query_mixed_gids;
 }
 
-TEST(a_peer_is_dialled_from_a_port_of_its_own_kind, .needs = NEED_VM)
+TEST(a_peer_is_reached_from_a_port_of_its_own_kind, .needs = NEED_VM)
 {
 	present_mixed_host();
 	/* The first looks most like the Ethernet port, and the second like the later rail. */
@@ -146,7 +146,7 @@ TEST(a_peer_is_dialled_from_a_port_of_its_own_kind, .needs = NEED_VM)
 	expect_port_for("ucm://[fe80::4]:1/9", "rxe0");
 }
 
-TEST(a_peer_is_dialled_from_a_port_in_its_partition, .needs = NEED_VM)
+TEST(a_peer_is_reached_from_a_port_in_its_partition, .needs = NEED_VM)
 {
 	present_mixed_host();
 	shim_top()->query_pkey = query_mixed_pkey;

@@ -152,7 +152,7 @@ TEST(a_dead_peer_is_noticed_in_time_on_an_adapter_that_retries_longer, .on = TWO
 	struct end end;
 
 	shim_layer_add(&next)->modify_qp = retry_for_ever;
-	end_dial(&end, &server);
+	end_connect(&end, &server);
 	peer_kill(&server);
 	/* Counting slices, and not reading the clock, leaves out the machine's own stalls. */
 	for (int waited = 0; !next_event(end.node.eq, SLICE_MS, &event); waited += SLICE_MS)

@@ -138,7 +138,7 @@ TEST(slow_calls_overlap_in_a_storm, .on = ONE, .concurrent = true)
 	shim_slow_delay(COMMAND_USEC);
 
 	stall_towards_client(SHIM_modify_qp);
-	storm_dial(&storm);
+	storm_start(&storm);
 	storm_run_until(&storm, &storm.accepted);
 	EVENTUALLY(shim_slow_stalled() >= OVERLAP);
 	shim_slow_release();

@@ -34,7 +34,7 @@ static struct peer connect_to_quiet_server(struct end *end)
 {
 	const struct peer server = peer_start(quiet_server);
 
-	end_dial(end, &server);
+	end_connect(end, &server);
 	return server;
 }
 
@@ -433,14 +433,14 @@ TEST(timeouts_before_and_after_other_endings_give_no_second_event, .on = TWO, .c
 	pair_close(&pair);
 }
 
-/* Dials when told to, says what it is called, and exchanges a message when told again. */
+/* Connects when told to, says what it is called, and exchanges a message when told again. */
 static void waiting_client(struct peer *server)
 {
 	struct name name;
 	struct end end;
 
 	peer_sync(server);
-	end_dial(&end, server);
+	end_connect(&end, server);
 	name = name_of(&end.ep->fid);
 	peer_send(server, &name, sizeof(name));
 	peer_sync(server);

@@ -56,7 +56,7 @@ TEST(thousand_connects_at_total_loss_get_one_error_each, .on = TWO, .destructive
 
 	storm_open(&storm, CONNECTIONS);
 	impair("loss 100%");
-	storm_dial(&storm);
+	storm_start(&storm);
 	storm_run_until(&storm, &storm.client.errors);
 	for (size_t i = 0; i < CONNECTIONS; i++)
 		CHECK_EQ(storm.client.eps[i].err, FI_ETIMEDOUT);

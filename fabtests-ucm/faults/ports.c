@@ -225,7 +225,7 @@ static void meet_at_pkey(uint16_t pkey)
 
 	pkey_sought = pkey;
 	server = peer_start(pkey_server);
-	check_pkey_at(1, client_adapter, &server, end_dial);
+	check_pkey_at(1, client_adapter, &server, end_connect);
 	peer_join(&server);
 }
 

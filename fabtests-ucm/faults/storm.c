@@ -20,7 +20,7 @@ static void open_endpoint(const struct node *node, struct fi_info *info, struct 
 	slot->ep->fid.context = slot;
 }
 
-void storm_dial(struct storm *storm)
+void storm_start(struct storm *storm)
 {
 	const struct node *node = &storm->pair.client;
 
@@ -100,7 +100,7 @@ void storm_run_until(struct storm *storm, const size_t *tally)
 
 void storm_connect(struct storm *storm)
 {
-	storm_dial(storm);
+	storm_start(storm);
 	storm_run_until(storm, &storm->client.connected);
 	storm_run_until(storm, &storm->server.connected);
 }

@@ -25,10 +25,10 @@ struct storm {
 
 void storm_open(struct storm *storm, size_t size);
 /* Starts every connect. */
-void storm_dial(struct storm *storm);
+void storm_start(struct storm *storm);
 /* Reads events and accepts requests until *@tally, one of the storm's, reaches its size. */
 void storm_run_until(struct storm *storm, const size_t *tally);
-/* storm_dial(), and runs until both sides are connected. */
+/* storm_start(), and runs until both sides are connected. */
 void storm_connect(struct storm *storm);
 /* Shuts half down from each side, and checks that every endpoint had each event once. */
 void storm_shut_down(struct storm *storm);

@@ -163,7 +163,7 @@ void end_serve(struct end *end, const struct peer *client)
 	peer_sync(client);
 }
 
-void end_dial(struct end *end, const struct peer *server)
+void end_connect(struct end *end, const struct peer *server)
 {
 	struct name name;
 

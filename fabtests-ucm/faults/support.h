@@ -47,7 +47,7 @@ struct end {
 
 /* Listens on the server's adapter, tells @client where, and accepts one connection. */
 void end_serve(struct end *end, const struct peer *client);
-void end_dial(struct end *end, const struct peer *server);
+void end_connect(struct end *end, const struct peer *server);
 /* Both ends call this; each sends a message and checks the other's. */
 void end_exchange(const struct end *end);
 void end_close(struct end *end);

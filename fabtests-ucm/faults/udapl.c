@@ -108,7 +108,7 @@ static void check_data(const void *data, size_t len, unsigned int seed)
 
 /* The uDAPL process. */
 
-static DAT_EVENT its_event(const struct udapl *udapl, bool dialled)
+static DAT_EVENT its_event(const struct udapl *udapl, bool active)
 {
 	unsigned int number = DAT_CONNECTION_EVENT_ESTABLISHED;
 	DAT_EVENT event;
@@ -120,15 +120,15 @@ static DAT_EVENT its_event(const struct udapl *udapl, bool dialled)
 	else if (udapl->datagram)
 		number = DAT_IB_UD_CONNECTION_EVENT_ESTABLISHED;
 	event = udapl_expect(udapl->connections, number);
-	if (dialled && plan.ending != NO_LISTENER)
+	if (active && plan.ending != NO_LISTENER)
 		check_data(event.event_data.connect_event_data.private_data,
 		           (size_t)event.event_data.connect_event_data.private_data_size, ANSWERED);
 	return event;
 }
 
-static void its_conversation(struct udapl *udapl, const struct peer *us, bool dialled)
+static void its_conversation(struct udapl *udapl, const struct peer *us, bool active)
 {
-	const DAT_EVENT established = its_event(udapl, dialled);
+	const DAT_EVENT established = its_event(udapl, active);
 
 	if (plan.ending == REJECTED || plan.ending == NO_LISTENER)
 		return;
@@ -243,7 +243,7 @@ static void converse(struct end *end, struct peer *it)
 	finish(it);
 }
 
-static void dial(struct end *end, const struct peer *it)
+static void connect_to_udapl(struct end *end, const struct peer *it)
 {
 	struct udapl_addr addr;
 	struct name name;
@@ -253,14 +253,14 @@ static void dial(struct end *end, const struct peer *it)
 	OK(fi_connect(end->ep, &name.sa, private_data(ASKED), DATA_SIZE));
 }
 
-static struct peer start_dialling(struct end *end, enum ending ending)
+static struct peer start_connecting(struct end *end, enum ending ending)
 {
 	const struct peer it = start(udapl_server, ending);
 
 	node_open(&end->node, client_adapter);
 	end->pep = NULL;
 	end->ep = ep_open(&end->node, NULL);
-	dial(end, &it);
+	connect_to_udapl(end, &it);
 	return it;
 }
 
@@ -297,7 +297,7 @@ static void accept_request(struct end *end, struct fi_info *request)
 static void as_client(enum ending ending)
 {
 	struct end end;
-	struct peer it = start_dialling(&end, ending);
+	struct peer it = start_connecting(&end, ending);
 	const struct event event = expect_event(end.node.eq, FI_CONNECTED, &end.ep->fid);
 
 	check_data(event.data, event.len, ANSWERED);
@@ -362,7 +362,7 @@ TEST(udapl_rtu_is_lost, .on = TWO)
 static struct event be_refused(enum ending ending)
 {
 	struct end end;
-	struct peer it = start_dialling(&end, ending);
+	struct peer it = start_connecting(&end, ending);
 	const struct event event = expect_error(end.node.eq, FI_ECONNREFUSED, &end.ep->fid);
 
 	expect_no_event(end.node.eq);
@@ -410,7 +410,7 @@ TEST(we_have_no_listener, .on = BOTH)
 TEST(we_cancel_before_udapl_accepts, .on = ONE)
 {
 	struct end end;
-	struct peer it = start_dialling(&end, CANCELLED);
+	struct peer it = start_connecting(&end, CANCELLED);
 
 	peer_sync(&it);
 	CLOSE(end.ep);
@@ -435,7 +435,7 @@ TEST(we_start_the_ud_handshake, .on = BOTH)
 	struct station station;
 
 	station_open(&station, client_adapter);
-	dial(&(struct end){ .ep = station.ep }, &it);
+	connect_to_udapl(&(struct end){ .ep = station.ep }, &it);
 	converse_by_datagram(&station, &it, &event);
 	check_data(event.data + head, event.len - head, ANSWERED);
 	station_close(&station);

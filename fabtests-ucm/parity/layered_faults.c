@@ -6,7 +6,7 @@
 #include "parity.h"
 
 #define FAST_KEEPALIVE "FI_UCM_KEEPALIVE=4000"
-/* Long enough for that keepalive to end the connection, and for rxm to dial again. */
+/* Long enough for that keepalive to end the connection, and for rxm to connect again. */
 #define FAULT_MS 7000
 #define OUTAGE_MS 9000
 #define STEP_MS 100

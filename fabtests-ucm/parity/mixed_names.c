@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
-/* Servers that give only a port or a wildcard, and clients that dial them by IP address. */
+/* Servers that give only a port or a wildcard, and clients that reach them by IP address. */
 #include "parity.h"
 
 #include "../common/forms.h"
@@ -68,7 +68,7 @@ static void client_speaks_first(const char *server_node)
 	duo_close(&d);
 }
 
-PARITY(rxm_server_with_only_a_port_answers_under_the_address_dialled, "", .on = ONE)
+PARITY(rxm_server_with_only_a_port_answers_under_the_address_used, "", .on = ONE)
 {
 	client_speaks_first(NULL);
 }
@@ -126,7 +126,7 @@ static void station_open_form(struct station *station, enum form form,
  */
 static void meet(const struct station *server, enum form server_form, const struct station *client)
 {
-	const struct name dialled = ip_name(server_adapter->ip, PORT);
+	const struct name target = ip_name(server_adapter->ip, PORT);
 	fi_addr_t to_server, to_client;
 
 	if (server->name.len == client->name.len) {
@@ -136,7 +136,7 @@ static void meet(const struct station *server, enum form server_form, const stru
 		pass(server, to_client, client, to_server);
 		OK(fi_av_remove(server->av, &to_client, 1, 0));
 	} else if (server_form == PORT_ONLY) {
-		pass(client, av_add(client->av, &dialled), server, FI_ADDR_UNSPEC);
+		pass(client, av_add(client->av, &target), server, FI_ADDR_UNSPEC);
 	} else if (server->name.len < client->name.len) {
 		pass(client, av_add(client->av, &server->name), server, FI_ADDR_UNSPEC);
 	}
