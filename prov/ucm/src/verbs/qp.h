@@ -3,7 +3,11 @@
 #ifndef UCM_VERBS_QP_H
 #define UCM_VERBS_QP_H
 
+#include "base/units.h"
 #include "verbs/dev.h"
+
+/* The longest wait for a stopped QP's flushed requests, or for its LAST_WQE_REACHED. */
+#define UCM_QP_FLUSH_MAX (250 * UCM_MSEC)
 
 /* The far end of an RC connection, and what was agreed with it. */
 struct ucm_qp_peer {
@@ -14,8 +18,8 @@ struct ucm_qp_peer {
 	uint8_t mtu;
 	uint8_t responder_resources;
 	uint8_t initiator_depth;
-	bool has_fallback; /* a failure of the QP loses nothing, so it may resend and give up soon
-	                    */
+	/* A failure of the QP loses nothing, so it may resend and give up soon. */
+	bool has_fallback;
 };
 
 /* Microseconds until an RC QP resends a packet that is not acknowledged, and until it gives up. */

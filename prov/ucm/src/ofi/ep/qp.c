@@ -5,8 +5,6 @@
 #include "verbs/qp.h"
 #include "wq/limits.h"
 
-#define FLUSH_MAX (250 * UCM_MSEC)
-
 int ucm_ep_qp_check(const struct ucm_port *port, const struct fi_info *info)
 {
 	const size_t limit = ucm_wq_limit(port);
@@ -125,7 +123,7 @@ bool ucm_ep_qp_stop(struct ucm_ep_qp *qp)
 
 		ucm_wq_set_error(&qp->send);
 		ucm_wq_set_error(&qp->recv);
-		limit = ucm_qp_stop(qp->qp->qp) ? 0 : FLUSH_MAX;
+		limit = ucm_qp_stop(qp->qp->qp) ? 0 : UCM_QP_FLUSH_MAX;
 		qp->flush_timeout = (struct ucm_timeout){ .silence = limit, .total = limit };
 		qp->phase = UCM_QP_FLUSHING;
 	}

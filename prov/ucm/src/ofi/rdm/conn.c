@@ -23,8 +23,6 @@
 #define BACKLOG 256
 /* Slots beyond the cap, for connections that the engine has let go and that still have a QP. */
 #define CLOSING_SLOTS 16U
-/* A stopped QP may hold a shared receive until LAST_WQE_REACHED, which is waited for this long. */
-#define FLUSH_MAX (250 * UCM_MSEC)
 
 enum event {
 	EVENT_REQUESTED = 1,
@@ -153,7 +151,7 @@ static bool handshake_end(struct ucm_rdm_conn *conn)
 	}
 	return !conn->qp.qp || conn->qp.last_wqe_reached ||
 	       domain->dev->port.driver->no_last_wqe_event ||
-	       ucm_now() - conn->stopped_at > FLUSH_MAX;
+	       ucm_now() - conn->stopped_at > UCM_QP_FLUSH_MAX;
 }
 
 static void task_run(struct ucm_task *task)
