@@ -232,7 +232,7 @@ TEST(a_server_that_is_stopped_for_15_s_is_still_found, .concurrent = true)
 	peer_join(&server);
 }
 
-TEST(a_client_that_redials_an_absent_server_backs_off)
+TEST(a_client_that_retries_an_absent_server_backs_off)
 {
 	const struct name name = ip_name(server_adapter->ip, PORT);
 	const uint64_t start = now_ms();

@@ -14,7 +14,7 @@
 #define HEADER_SIZE offsetof(struct message, join)
 /* One address that drops the SYN must leave time for the host's others. */
 #define CONNECT_TIME (3 * UCM_SECOND)
-#define REDIAL_PAUSE (UCM_SECOND / 4)
+#define RETRY_PAUSE (UCM_SECOND / 4)
 #define TERMINATE(text) ((text)[sizeof(text) - 1] = '\0')
 
 static const size_t body_sizes[MESSAGE_TYPES] = {
@@ -108,7 +108,7 @@ int channel_connect(const struct target *target, uint64_t deadline)
 	do {
 		for (const struct addrinfo *to = found; to && fd < 0; to = to->ai_next)
 			fd = connect_once(to, ucm_now() + CONNECT_TIME);
-	} while (fd < 0 && ucm_now() < deadline && pause_for(REDIAL_PAUSE));
+	} while (fd < 0 && ucm_now() < deadline && pause_for(RETRY_PAUSE));
 	freeaddrinfo(found);
 	if (fd >= 0)
 		return fd;
