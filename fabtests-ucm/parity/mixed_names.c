@@ -161,3 +161,26 @@ TEST(rxm_pairs_every_form_of_address, .on = TWO, .env = "FI_OFI_RXM_BUFFER_SIZE=
 		station_close(&server);
 	}
 }
+
+TEST(a_server_on_verbs_is_named_as_a_likely_cause, .env = "FI_PROVIDER=ucm,verbs",
+     .needs = NEED_RDMA_CM)
+{
+	const struct name target = ip_name(server_adapter->ip, PORT);
+	struct fi_info *hints = hints_for(FI_EP_MSG, server_adapter);
+	struct node client, server;
+	struct fid_pep *pep;
+	struct name name;
+
+	hints->fabric_attr->prov_name = strdup("verbs");
+	node_open_info(&server, info_for(hints, server_adapter->ip, SERVICE, FI_SOURCE));
+	pep = listen_on(&server, &name);
+	CHECK(same_name(&target, &name.sa));
+	hints = hints_for(FI_EP_MSG, client_adapter);
+	hints->fabric_attr->prov_name = strdup("ucm");
+	node_open_info(&client, info_for(hints, NULL, NULL, 0));
+
+	CHECK_HAS(expect_connect_error(&client, &target, FI_ECONNREFUSED).text, "running verbs");
+	CLOSE(pep);
+	node_close(&client);
+	node_close(&server);
+}

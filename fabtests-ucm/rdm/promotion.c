@@ -1,5 +1,6 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /* Which peers get an RC connection, and what happens when one cannot be had or kept. */
+#include <stdatomic.h>
 #include <unistd.h>
 
 #include "side.h"
@@ -105,6 +106,57 @@ TEST(a_broken_connection_loses_nothing, .on = TWO, .env = RC_AT_ONCE)
 	}
 	CHECK_EQ(counter(&duo.a.node, "rdm_conns_broken"), 1);
 	duo_close(&duo);
+}
+
+static struct shim_verbs next;
+/* The RC post that takes this from 1 to 0 is refused. */
+static atomic_int posts_until_refusal;
+
+static int refusing_post_send(struct ibv_qp *qp, struct ibv_send_wr *wr, struct ibv_send_wr **bad)
+{
+	if (qp->qp_type != IBV_QPT_RC || atomic_fetch_sub(&posts_until_refusal, 1) != 1)
+		return next.post_send(qp, wr, bad);
+	*bad = wr;
+	return ENOMEM;
+}
+
+/* Sends several messages of @len at once, of whose posts on either side the @nth is refused. */
+static void send_past_refusal(size_t len, int nth)
+{
+	enum {
+		COUNT = 4
+	};
+	uint8_t *out = filled(COUNT * len, 1), *in = filled(COUNT * len, 2);
+	struct duo duo;
+
+	duo_open(&duo);
+	for (size_t i = 0; i < COUNT; i++)
+		OK(fi_recv(duo.b.ep, in + i * len, len, NULL, duo.b.peer, CTX(1)));
+	posts_until_refusal = nth;
+	for (size_t i = 0; i < COUNT; i++)
+		POST(fi_send(duo.a.ep, out + i * len, len, NULL, duo.a.peer, CTX(2)));
+	for (size_t i = 0; i < COUNT; i++) {
+		expect_entry(&duo.b, CTX(1), 0);
+		expect_entry(&duo.a, CTX(2), 0);
+	}
+	CHECK(is_filled(in, COUNT * len, 1));
+	CHECK_LE(posts_until_refusal, 0);
+	EVENTUALLY(counter(&duo.a.node, "rdm_conns_broken") +
+	           counter(&duo.b.node, "rdm_conns_broken"));
+	duo_close(&duo);
+	free(out);
+	free(in);
+}
+
+/* The requests behind the refused one succeed, and their completions must not pass for its own. */
+TEST(a_refused_post_loses_nothing, .on = TWO, .env = RC_AT_ONCE)
+{
+	next = *shim_top();
+	shim_top()->post_send = refusing_post_send;
+	for (int nth = 1; nth <= 4; nth++)
+		send_past_refusal(64, nth);
+	for (int nth = 1; nth <= 8; nth++)
+		send_past_refusal(LARGE_SIZE, nth);
 }
 
 /* After the endpoints are open, the next @call fails, as on an adapter that has run out. */

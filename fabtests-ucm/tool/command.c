@@ -16,6 +16,9 @@
 #define AS_NOBODY                      \
 	"env FI_PROVIDER_PATH=" COPIES \
 	" setpriv --reuid=65534 --regid=65534 --clear-groups " COPIES "/fi_ucm"
+#define STAGED                                                        \
+	"LD_PRELOAD=\"$UCM_BUILD/fabtests-ucm/tool/.libs/stage.so\" " \
+	"ASAN_OPTIONS=\"$ASAN_OPTIONS:verify_asan_link_order=0\" "
 #define IMPATIENT "FI_UCM_RETRY=3 FI_UCM_REP_TIME=50"
 
 struct command {
@@ -144,6 +147,13 @@ TEST(doctor_names_low_memlock_and_device_permissions, .destructive = true, .rest
 	shell("chmod 600 /dev/infiniband/uverbs*");
 	CHECK_EQ(run(AS_NOBODY " doctor"), 1);
 	CHECK_HAS(shown, "/dev/infiniband/uverbs0: Permission denied");
+}
+
+TEST(doctor_says_why_an_old_kernel_gets_no_cache, .needs = NEED_VM)
+{
+	CHECK_EQ(run("STAGE_RELEASE=5.10.0 FI_UCM_DEVICE=rxe0 " STAGED FI_UCM " doctor"), 0);
+	CHECK_HAS(shown, "registrations are not cached: userfaultfd: before Linux 5.15");
+	CHECK_HAS(shown, "use Linux 5.15 or later");
 }
 
 TEST(doctor_names_wrong_settings_and_a_missing_provider)

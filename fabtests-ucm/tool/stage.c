@@ -4,10 +4,12 @@
  *
  *   STAGE_PKEY=KEY       the port is in this partition alone
  *   STAGE_CORRUPT=BYTES  an RC send or write of this length has its last byte changed
+ *   STAGE_RELEASE=NAME   the kernel has this release, and the userfaultfd of Linux 5.10
  */
 #include <stdlib.h>
 
 #include "../faults/shim/shim.h"
+#include "../memory/old_kernel.h"
 
 static struct shim_verbs below;
 static unsigned long corrupt_length;
@@ -29,6 +31,9 @@ __attribute__((constructor)) static void install_faults(void)
 	const char *pkey = getenv("STAGE_PKEY"), *corrupt = getenv("STAGE_CORRUPT");
 	static uint16_t pkeys[1];
 
+	pretended_release = getenv("STAGE_RELEASE");
+	if (pretended_release)
+		pretended_features = FEATURES_OF_5_10;
 	if (pkey) {
 		pkeys[0] = (uint16_t)strtoul(pkey, NULL, 0);
 		shim_pkeys_install(pkeys, 1);
