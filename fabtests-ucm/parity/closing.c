@@ -37,8 +37,9 @@ static void receive_one_on_each(struct peer *client)
 		start_recv(&node, ep, 8, i);
 		expect_event(node.eq, FI_CONNECTED, &ep->fid);
 		expect_completion(node.cq, CTX(i));
+		/* The next request could otherwise come before this FI_CONNECTED. */
+		peer_sync(client);
 	}
-	peer_sync(client);
 	peer_sync(client);
 }
 
@@ -57,8 +58,8 @@ PARITY(connections_to_a_killed_peer_close_at_once, "", .on = TWO)
 		eps[i] = parity_connect_to(&node, &name);
 		expect_event(node.eq, FI_CONNECTED, &eps[i]->fid);
 		OK(fi_inject(eps[i], "message", 8, 0));
+		peer_sync(&server);
 	}
-	peer_sync(&server);
 	peer_kill(&server);
 	start = now_ms();
 	for (size_t i = 0; i < COUNT_OF(eps); i++)
