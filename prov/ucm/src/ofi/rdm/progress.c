@@ -204,8 +204,12 @@ void ucm_rdm_attend(struct ucm_rdm_ep *ep)
 		return;
 	}
 	thread->wakes_at = 0;
+	/*
+	 * The first packets come as a job starts, when a rank that does not poll is mostly waiting
+	 * for a processor. Taking over would then cost a wake-up for each of its peers.
+	 */
 	if (thread->watchdog_renew_at == UCM_NEVER)
-		watchdog_set(thread, now, WATCHDOG_MIN);
+		watchdog_set(thread, now, thread->watchdog_period ? WATCHDOG_MIN : WATCHDOG_MAX);
 	ucm_rdm_progress(ep);
 }
 

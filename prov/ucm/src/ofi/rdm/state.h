@@ -56,7 +56,7 @@ struct ucm_rdm_thread {
 	uint64_t wakes_at;
 	bool polled; /* by the program, since the thread last woke */
 	/* While the program has the endpoint, the alarm is a watchdog that its polls put off. */
-	uint64_t watchdog_period;
+	uint64_t watchdog_period;   /* 0 until the first has been set */
 	uint64_t watchdog_renew_at; /* UCM_NEVER while the thread has the endpoint */
 };
 
