@@ -3,12 +3,19 @@
 
 #include "base/macros.h"
 
-/* This many calls, each within BURST_GAP of the last, predict another. */
+/*
+ * This many calls, each within BURST_GAP of the last, predict another. Slower calls would put so
+ * few datagrams in a batch that its alarm would cost more than it saves.
+ */
 #define BURST_CALLS 4
-#define BURST_GAP (4 * UCM_MSEC)
+#define BURST_GAP (UCM_MSEC / 2)
+/* A call such as fi_connect() polls the CM QP if nobody has for this long. */
+#define POLL_GAP (4 * UCM_MSEC)
 /* Less than UCM_BATCH_WAIT_MAX, so that during a burst a call posts the batch before the alarm. */
 #define BATCH_TIME (3 * UCM_MSEC)
 #define BATCH_DATAGRAMS 32
+/* Outside a burst, the least that is worth a system call to postpone the alarm by. */
+#define RENEWAL_MIN (7 * UCM_MSEC)
 /* After this long without a datagram, the progress thread watches the CM QP beside a waiter. */
 #define QUIET_TIME UCM_SECOND
 
@@ -41,7 +48,7 @@ bool ucm_lease_note_call(struct ucm_lease *lease, uint64_t now)
 		lease->burst = 0;
 	else if (lease->burst < BURST_CALLS)
 		lease->burst++;
-	return now - lease->received_at > BURST_GAP;
+	return now - lease->received_at > POLL_GAP;
 }
 
 bool ucm_lease_batch_is_open(const struct ucm_lease *lease, size_t backlog, uint64_t now)
@@ -74,6 +81,7 @@ uint64_t ucm_lease_alarm(const struct ucm_lease *lease, size_t backlog, uint64_t
                          uint64_t latest, uint64_t now)
 {
 	const uint64_t deadline = ucm_lease_batch_deadline(lease, backlog);
+	const uint64_t least = lease->burst == BURST_CALLS ? BATCH_TIME : RENEWAL_MIN;
 
 	if (alarm > deadline)
 		return deadline;
@@ -86,6 +94,5 @@ uint64_t ucm_lease_alarm(const struct ucm_lease *lease, size_t backlog, uint64_t
 	/* The next call of a burst would only move the alarm back. */
 	if (lease->burst == BURST_CALLS)
 		latest = MIN(latest, lease->flushed_at + UCM_BATCH_WAIT_MAX);
-	return latest > alarm && latest - alarm >= BATCH_TIME << 2 * lease->stretch ? latest
-	                                                                            : alarm;
+	return latest > alarm && latest - alarm >= least << 2 * lease->stretch ? latest : alarm;
 }

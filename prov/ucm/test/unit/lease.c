@@ -118,6 +118,15 @@ Test(lease, a_few_calls_are_not_batched)
 	cr_assert_eq(seen.send_wait, 0);
 }
 
+Test(lease, slow_calls_are_not_batched_and_let_the_thread_sleep)
+{
+	burst(1000, 900);
+	cr_assert_eq(seen.posts, 1000);
+	cr_assert_eq(seen.send_wait, 0);
+	cr_assert_leq(seen.alarm_moves, 1000 / 7);
+	cr_assert_leq(seen.wakeups, 2);
+}
+
 Test(lease, nothing_is_batched_while_a_thread_waits)
 {
 	lease.waiters = 1;
@@ -164,7 +173,7 @@ Test(lease, the_alarm_is_not_postponed_past_a_timer_or_without_polling)
 {
 	lease = (struct ucm_lease){ .progressed_at = now, .received_at = now, .traffic_at = now };
 	cr_assert_eq(ucm_lease_alarm(&lease, 0, now, UCM_NEVER, now), now + UCM_LEASE_TIME);
-	cr_assert_eq(ucm_lease_alarm(&lease, 0, now, now + 5 * UCM_MSEC, now), now + 5 * UCM_MSEC);
+	cr_assert_eq(ucm_lease_alarm(&lease, 0, now, now + 8 * UCM_MSEC, now), now + 8 * UCM_MSEC);
 	lease.received_at -= UCM_LEASE_TIME;
 	cr_assert_eq(ucm_lease_alarm(&lease, 0, now, UCM_NEVER, now), now);
 }
