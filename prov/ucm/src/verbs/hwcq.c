@@ -136,11 +136,22 @@ static void hwcq_remove(struct ucm_hwcq_set *set, struct ucm_hwcq *hwcq)
 	set->capacity -= (size_t)hwcq->cq->cqe;
 }
 
+void ucm_hwcq_set_count_user(struct ucm_hwcq_set *set, struct ucm_hwcq *hwcq, int change)
+{
+	const unsigned int before = atomic_fetch_add(&hwcq->users, (unsigned int)change);
+
+	if (!before || !(before + (unsigned int)change))
+		set->used_count += (size_t)change;
+}
+
 static void hwcq_reserve(struct ucm_hwcq_set *set, struct ucm_hwcq *hwcq, uint32_t entries,
                          struct ibv_srq *srq)
 {
-	if (srq && !hwcq->srq)
+	if (srq && !hwcq->srq) {
 		set->capacity -= (size_t)hwcq->cq->cqe;
+		/* A shared receive outlives the endpoint whose QP took it. */
+		ucm_hwcq_set_count_user(set, hwcq, 1);
+	}
 	hwcq->srq = srq;
 	hwcq->reserved += srq ? 1 : entries;
 	set->reserved += srq ? 0 : entries;
@@ -200,8 +211,10 @@ void ucm_hwcq_set_release(struct ucm_hwcq_set *set, struct ucm_hwcq *hwcq, uint3
 	hwcq->reserved -= hwcq->srq ? 1 : entries;
 	set->reserved -= hwcq->srq ? 0 : entries;
 	if (!hwcq->reserved) {
-		if (hwcq->srq)
+		if (hwcq->srq) {
 			set->capacity += (size_t)hwcq->cq->cqe;
+			ucm_hwcq_set_count_user(set, hwcq, -1);
+		}
 		hwcq->srq = NULL;
 		/* Some drivers leave a destroyed QP's completions in the CQ. */
 		while (ibv_poll_cq(hwcq->cq, 1, &stale) > 0)

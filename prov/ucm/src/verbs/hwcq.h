@@ -11,7 +11,7 @@
 #include "util/lock.h"
 #include "verbs/dev.h"
 
-/* A set of at most this many is polled whole. */
+/* While at most this many are in use, a poll visits them all. */
 #define UCM_HWCQS_FEW 4
 
 struct ucm_hwcq {
@@ -19,7 +19,7 @@ struct ucm_hwcq {
 	struct ibv_cq *cq;
 	struct ibv_srq *srq; /* if set, it takes the receives of this SRQ and nothing else */
 	uint32_t reserved;   /* entries, or QPs if it has an SRQ */
-	atomic_uint users;   /* queues of QPs that an endpoint has; the pool counts them */
+	atomic_uint users;   /* queues of QPs that an endpoint has, and the SRQ */
 	atomic_bool armed;
 	bool chosen;
 	SLIST_ENTRY(ucm_hwcq) chosen_link;
@@ -36,7 +36,8 @@ struct ucm_hwcq_set {
 	struct ucm_lock *lock;        /* the owner's; guards the rest, and the hardware CQs */
 	TAILQ_HEAD(, ucm_hwcq) hwcqs; /* oldest first */
 	size_t count;
-	atomic_size_t capacity; /* in entries, as is reserved; both leave out those of SRQs */
+	atomic_size_t used_count; /* those that have users */
+	atomic_size_t capacity;   /* in entries, as is reserved; both leave out those of SRQs */
 	atomic_size_t reserved;
 	SLIST_HEAD(, ucm_hwcq) chosen; /* for the present poll */
 	struct ucm_hwcq *next_in_turn;
@@ -56,6 +57,8 @@ int ucm_hwcq_set_reserve(struct ucm_hwcq_set *set, uint32_t entries, struct ibv_
                          struct ucm_hwcq **hwcq);
 /* The last release of a hardware CQ discards the completions left in it, and may destroy it. */
 void ucm_hwcq_set_release(struct ucm_hwcq_set *set, struct ucm_hwcq *hwcq, uint32_t entries);
+/* One without users, as when it has only spare QPs, is not polled. Needs no lock. */
+void ucm_hwcq_set_count_user(struct ucm_hwcq_set *set, struct ucm_hwcq *hwcq, int change);
 /* Whether much memory is held for few reservations. Needs no lock. */
 bool ucm_hwcq_set_is_sparse(const struct ucm_hwcq_set *set);
 

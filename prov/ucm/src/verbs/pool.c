@@ -313,12 +313,11 @@ static int bucket_demand(struct ucm_pool *pool, struct ucm_bucket *bucket, const
 	}
 }
 
-/* A hardware CQ that has only idle QPs need not be polled. */
 static void qp_count_use(struct ucm_qp *qp, int change)
 {
 	qp->bucket->used_count += (size_t)change;
-	qp->send_hwcq->users += (unsigned int)change;
-	qp->recv_hwcq->users += (unsigned int)change;
+	ucm_hwcq_set_count_user(qp->bucket->qp_attr.send_set, qp->send_hwcq, change);
+	ucm_hwcq_set_count_user(qp->bucket->qp_attr.recv_set, qp->recv_hwcq, change);
 }
 
 int ucm_pool_get(struct ucm_pool *pool, const struct ucm_qp_attr *qp_attr, const uint8_t *dest,

@@ -333,12 +333,10 @@ static inline __attribute__((always_inline)) bool hwcq_drain(struct ucm_swcq *sw
 	return count == BATCH;
 }
 
-/* A shared receive outlives the endpoint whose QP took it. */
 static inline __attribute__((always_inline)) bool hwcq_drain_if_used(struct ucm_swcq *swcq,
                                                                      struct ucm_hwcq *hwcq)
 {
-	return (atomic_load_explicit(&hwcq->users, memory_order_relaxed) || hwcq->srq) &&
-	       hwcq_drain(swcq, hwcq);
+	return atomic_load_explicit(&hwcq->users, memory_order_relaxed) && hwcq_drain(swcq, hwcq);
 }
 
 static __attribute__((noinline)) bool chosen_drain(struct ucm_swcq *swcq)
@@ -360,7 +358,7 @@ bool ucm_swcq_drain(struct ucm_swcq *swcq)
 	ucm_assert_held(&swcq->lock);
 	if (swcq->trim_due && !swcq->done_count)
 		blocks_trim(swcq);
-	if (swcq->set.count > UCM_HWCQS_FEW)
+	if (atomic_load_explicit(&swcq->set.used_count, memory_order_relaxed) > UCM_HWCQS_FEW)
 		return chosen_drain(swcq);
 	TAILQ_FOREACH(hwcq, &swcq->set.hwcqs, link)
 		more |= hwcq_drain_if_used(swcq, hwcq);

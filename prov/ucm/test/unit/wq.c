@@ -305,3 +305,26 @@ Test(wq, the_records_of_a_closed_queue_are_freed_and_those_in_use_are_not)
 	complete(LOG_MAX - 1, IBV_WC_SUCCESS);
 	expect_entry(1, 0);
 }
+
+/* Choosing among them reads the clock, which costs more than the poll. */
+Test(wq, a_poll_chooses_only_while_many_hardware_cqs_are_in_use)
+{
+	struct ucm_hwcq others[UCM_HWCQS_FEW + 1] = { 0 };
+
+	for (size_t i = 0; i < ARRAY_SIZE(others); i++, swcq.set.count++) {
+		others[i].cq = &cq;
+		TAILQ_INSERT_TAIL(&swcq.set.hwcqs, &others[i], link);
+		ucm_hwcq_set_count_user(&swcq.set, &others[i], 1);
+		ucm_hwcq_set_count_user(&swcq.set, &others[i], 1);
+	}
+	ucm_swcq_lock(&swcq);
+	for (int users = 2; users >= 0; users--) {
+		swcq.set.polled_at = 0;
+		ucm_swcq_drain(&swcq);
+		cr_assert_eq(swcq.set.polled_at != 0, users != 0);
+		if (users)
+			ucm_hwcq_set_count_user(&swcq.set, &others[0], -1);
+	}
+	ucm_swcq_unlock(&swcq);
+	TAILQ_INIT(&swcq.set.hwcqs);
+}
