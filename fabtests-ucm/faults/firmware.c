@@ -65,6 +65,19 @@ TEST(stalled_modify_qp_delays_no_other_peer, .on = TWO, .concurrent = true)
 	stall_server_towards_client(SHIM_modify_qp);
 }
 
+TEST(a_path_with_no_neighbour_gets_its_first_handle_at_once, .on = ONE, .concurrent = true)
+{
+	struct pair pair;
+
+	pair_listen(&pair);
+	pair.client_ep = connect_to(&pair.client, &pair.name);
+	CHECK_GE(counter(&pair.client, "jobs_inline"), 1);
+	CHECK_EQ(counter(&pair.client, "ah_created"), 1);
+	pair.server_ep = accept_next(&pair.server);
+	pair_await(&pair);
+	pair_close(&pair);
+}
+
 static void *accept_one(void *arg)
 {
 	struct pair *pair = arg;

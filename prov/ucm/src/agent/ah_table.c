@@ -143,7 +143,7 @@ void ucm_ah_slot_detach(struct ucm_ah_slot *slot)
 	table->has_unused = true;
 }
 
-/* Drops the table's lock meanwhile. InfiniBand has no neighbour to wait for. */
+/* Drops the table's lock meanwhile. */
 static void attempt_start(struct ucm_ah_slot *slot)
 {
 	struct ucm_ah_table *table = slot->table;
@@ -152,7 +152,7 @@ static void attempt_start(struct ucm_ah_slot *slot)
 
 	slot->making = true;
 	ucm_unlock(table->lock);
-	if (agent->dev.lid_routed) {
+	if (!ucm_dev_path_needs_neighbour(&agent->dev, &slot->path)) {
 		handle_make(slot);
 	} else {
 		ucm_agent_lock(agent);

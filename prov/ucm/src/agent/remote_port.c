@@ -200,6 +200,14 @@ void ucm_peer_handle_repeating(void *host, void *handle)
 	ucm_job_submit(&agent->jobs, &remote->renew_job, false);
 }
 
+/* Until it has been timed, a call counts as quick if it is alone and cannot wait for ARP. */
+static bool first_call_is_quick(const struct ucm_remote_port *remote)
+{
+	const struct ucm_agent *agent = remote->agent;
+
+	return agent->handshakes <= 1 && !ucm_dev_path_needs_neighbour(&agent->dev, &remote->path);
+}
+
 void ucm_peer_handle_send(void *host, void *handle, const void *bytes, size_t len)
 {
 	struct ucm_agent *agent = host;
@@ -228,7 +236,7 @@ void ucm_peer_handle_send(void *host, void *handle, const void *bytes, size_t le
 	agent->unsent++;
 	if (!ucm_job_is_pending(&remote->ah_job)) {
 		remote->refs++;
-		ucm_job_submit(&agent->jobs, &remote->ah_job, false);
+		ucm_job_submit(&agent->jobs, &remote->ah_job, first_call_is_quick(remote));
 	}
 }
 
@@ -243,6 +251,8 @@ bool ucm_remote_port_is_quick(const struct ucm_remote_port *remote)
 	struct ucm_agent *agent = remote->agent;
 
 	ucm_assert_held(&agent->lock);
+	if (remote->cost == UCM_NEVER)
+		return first_call_is_quick(remote);
 	if (remote->cost < COST_TOLERABLE &&
 	    (agent->handshakes <= 1 ||
 	     remote->cost < CHEAP_HAND_OVERS * agent->jobs.hand_over_time))

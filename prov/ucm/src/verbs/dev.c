@@ -238,6 +238,12 @@ enum ibv_mtu ucm_dev_path_mtu(struct ucm_dev *dev, const struct ucm_path *path)
 	return mtu;
 }
 
+/* InfiniBand has no neighbours, and a port that sends to itself needs none. */
+bool ucm_dev_path_needs_neighbour(const struct ucm_dev *dev, const struct ucm_path *path)
+{
+	return !dev->lid_routed && memcmp(path->gid, path->local_gid, sizeof(path->gid)) != 0;
+}
+
 static bool ah_attr_fill(struct ucm_dev *dev, const struct ucm_path *path, struct ibv_ah_attr *attr)
 {
 	const struct ucm_port_state *state = &dev->port.state;

@@ -59,6 +59,8 @@ bool ucm_dev_path_from(const struct ucm_dev *dev, const struct ibv_wc *wc,
                        const uint8_t grh[UCM_GRH_SIZE], struct ucm_path *path);
 int ucm_dev_ah_attr(struct ucm_dev *dev, const struct ucm_path *path, struct ibv_ah_attr *attr);
 enum ibv_mtu ucm_dev_path_mtu(struct ucm_dev *dev, const struct ucm_path *path);
+/* Whether a verbs call that takes @path may wait for ARP, for seconds if the host is down. */
+bool ucm_dev_path_needs_neighbour(const struct ucm_dev *dev, const struct ucm_path *path);
 
 /* An InfiniBand port that sends a GRH may be a virtual function, which is reached only by one. */
 void ucm_dev_note_sender(struct ucm_dev *dev, const struct ibv_wc *wc);

@@ -3,7 +3,6 @@
 
 #include <errno.h>
 #include <stdlib.h>
-#include <string.h>
 
 #include "ofi/rdm/notice.h"
 #include "util/os.h"
@@ -123,11 +122,9 @@ void ucm_rdm_routes_clear(struct ucm_rdm_ep *ep)
 	}
 }
 
-/* InfiniBand has no neighbour to wait for, and neither has a port that sends to itself. */
 static bool is_quick(const struct ucm_rdm_route *route)
 {
-	return route->ep->base.domain->dev->lid_routed ||
-	       !memcmp(route->path.gid, route->path.local_gid, sizeof(route->path.gid));
+	return !ucm_dev_path_needs_neighbour(route->ep->base.domain->dev, &route->path);
 }
 
 int ucm_rdm_route_prepare(struct ucm_rdm_route *route, struct ucm_rdm_peer *peer)
