@@ -1,11 +1,9 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /* Ways in which other drivers, kernels and hosts differ from this one. */
 #include <linux/userfaultfd.h>
-#include <stdarg.h>
-#include <sys/ioctl.h>
-#include <sys/syscall.h>
 #include <unistd.h>
 
+#include "../memory/old_kernel.h"
 #include "support.h"
 
 #define INLINE_MAX 96
@@ -166,30 +164,13 @@ TEST(service_level_0_overrides_that_of_the_address, .env = "FI_UCM_SL=0", .concu
 	pair_close(&pair);
 }
 
-static bool hide_write_protection;
-
-int ioctl(int fd, unsigned long request, ...)
-{
-	va_list args;
-	void *arg;
-	int ret;
-
-	va_start(args, request);
-	arg = va_arg(args, void *);
-	va_end(args);
-	ret = (int)syscall(SYS_ioctl, fd, request, arg);
-	if (hide_write_protection && request == UFFDIO_API)
-		((struct uffdio_api *)arg)->features &= ~(uint64_t)UFFD_FEATURE_PAGEFAULT_FLAG_WP;
-	return ret;
-}
-
 /* Older kernels accept the request on a processor that lacks the feature, and leave the bit out. */
 TEST(no_memory_is_watched_without_write_protection, .concurrent = true)
 {
 	struct fid_mr *mr;
 	struct node node;
 
-	hide_write_protection = true;
+	pretended_features = ~(uint64_t)UFFD_FEATURE_PAGEFAULT_FLAG_WP;
 	node_open(&node, client_adapter);
 	OK(fi_mr_reg(node.domain, node.buf, NODE_BUF_SIZE, FI_SEND, 0, 0, 0, &mr, NULL));
 	CHECK_EQ(count_fds("userfaultfd"), 0);

@@ -7,7 +7,9 @@
 
 #define FEATURES_OF_5_10 0x1ff
 
+/* What uname() gives as the release, unless it is NULL. */
 extern const char *pretended_release;
+/* UFFDIO_API reports only the features that are also set here. */
 extern uint64_t pretended_features;
 
 #endif
