@@ -14,7 +14,7 @@
 /* Less than UCM_BATCH_WAIT_MAX, so that during a burst a call posts the batch before the alarm. */
 #define BATCH_TIME (3 * UCM_MSEC)
 #define BATCH_DATAGRAMS 32
-/* Outside a burst, the least that is worth a system call to postpone the alarm by. */
+/* Moving the alarm is a system call, so outside a burst it is put off by at least this much. */
 #define RENEWAL_MIN (7 * UCM_MSEC)
 /* After this long without a datagram, the progress thread watches the CM QP beside a waiter. */
 #define QUIET_TIME UCM_SECOND

@@ -57,7 +57,10 @@ int ucm_hwcq_set_reserve(struct ucm_hwcq_set *set, uint32_t entries, struct ibv_
                          struct ucm_hwcq **hwcq);
 /* The last release of a hardware CQ discards the completions left in it, and may destroy it. */
 void ucm_hwcq_set_release(struct ucm_hwcq_set *set, struct ucm_hwcq *hwcq, uint32_t entries);
-/* One without users, as when it has only spare QPs, is not polled. Needs no lock. */
+/*
+ * Adds @change, 1 or -1, to the users of @hwcq. Needs no lock. A hardware CQ that has no users, as
+ * when its QPs are all spares, is not polled.
+ */
 void ucm_hwcq_set_count_user(struct ucm_hwcq_set *set, struct ucm_hwcq *hwcq, int change);
 /* Whether much memory is held for few reservations. Needs no lock. */
 bool ucm_hwcq_set_is_sparse(const struct ucm_hwcq_set *set);
